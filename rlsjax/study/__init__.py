@@ -1,0 +1,5 @@
+"""Tools for running a study on data files."""
+
+from rlsjax.study.files import Dataset, load
+
+__all__ = ["Dataset", "load"]

@@ -1,0 +1,88 @@
+"""Folders of images, one subfolder per class."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .dataset import MAX_CELLS, Dataset, as_labels, check_size, listing
+
+SUFFIXES = re.compile(r"\.(bmp|gif|jpe?g|p[bgnp]m|png|tiff?|webp)", re.I)
+
+
+def resized(pixels: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
+    """Resample a grey image to (height, width), with antialiasing and without rounding."""
+    if shape is None or pixels.shape == shape:
+        return pixels
+    image = Image.fromarray(np.ascontiguousarray(pixels, dtype=np.float32))
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
+
+
+def _natural(path: Path) -> list[tuple[list[str | int], str]]:
+    """Sort key that puts 2.pgm before 10.pgm."""
+    return [
+        ([int(t) if t.isdecimal() else t for t in re.split(r"(\d+)", part.lower())], part)
+        for part in path.parts
+    ]
+
+
+def _grey(root: Path, file: Path) -> np.ndarray:
+    try:
+        with Image.open(root / file) as image:
+            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: camera JPEG
+                raise ValueError("it holds several frames")
+            upright = ImageOps.exif_transpose(image)
+            # Converting to "L" would clip 16-bit and float pixels at 255.
+            return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("L"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"cannot read the image {file}: {error}") from error
+
+
+def read_folder(root: Path, unlabelled: bool, resize: tuple[int, int] | None = None) -> Dataset:
+    # Globbing inside each entry follows class folders that are symbolic links.
+    found = [p for top in root.iterdir() for p in (top, *top.rglob("*")) if p.is_file()]
+    everything = sorted((p.relative_to(root) for p in found), key=_natural)
+    files = [
+        p
+        for p in everything
+        if SUFFIXES.fullmatch(p.suffix)
+        and not any(part.startswith((".", "__MACOSX")) for part in p.parts)
+    ]
+    files = [p for p in files if len(p.parts) > 1] or files
+    if not files:
+        raise ValueError("no BMP, GIF, JPEG, PGM, PNG, TIFF or WebP images in this folder")
+
+    split, level = None, 0
+    if {p.parts[0].lower() for p in files} == {"train", "test"}:
+        files.sort(key=lambda p: p.parts[0].lower() == "test")
+        train = np.array([p.parts[0].lower() == "train" for p in files])
+        split, level = (np.flatnonzero(train), np.flatnonzero(~train)), 1
+    y, notes = None, []
+    if not unlabelled and all(len(p.parts) > level + 1 for p in files):
+        y = as_labels([p.parts[level] for p in files])
+        if nested := [p.parent for p in files if len(p.parts) > level + 2]:
+            if len(set(y)) == 1:
+                raise ValueError(f"the class folders are one level down: load {nested[0].parts[0]}")
+            notes.append(f"subfolders counted with the class above them: {listing(nested)}")
+    notes.append(f"{len(files)} images, " + ("no labels" if y is None else "labelled by folder"))
+    if stray := sorted(set(everything) - set(files), key=_natural):
+        notes.append(f"files left out: {listing(stray)}")
+
+    first = _grey(root, files[0])
+    height, width = resize or first.shape
+    check_size(len(files) * height * width, MAX_CELLS, "pixels (reduce them with resize=)")
+    X = np.empty((len(files), height * width))
+    for i, file in enumerate(files):
+        pixels = _grey(root, file)
+        if resize is None and pixels.shape != first.shape:
+            raise ValueError(
+                f"{file} has (height, width) {pixels.shape} but {files[0]} has {first.shape}; "
+                "give a common size with resize="
+            )
+        if (pixels.itemsize == 1) != (first.itemsize == 1):
+            raise ValueError(f"{file} and {files[0]} differ in bit depth; convert them to one")
+        if not np.isfinite(pixels).all():
+            raise ValueError(f"{file} holds NaN or infinite pixels")
+        X[i] = resized(pixels, resize).ravel()
+    return Dataset(X, y, None, (height, width), split, tuple(notes))
