@@ -1,0 +1,1 @@
+"""What every method shares: status, the loop driver, input checks and linear algebra."""

@@ -1,0 +1,84 @@
+"""How a computation ended."""
+
+import enum
+import functools
+from typing import Any, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+# Arguments of public functions. Callers pass anything array-like, including DataFrames and SciPy
+# sparse matrices; by the time a function's body runs, `entry` has made them JAX arrays.
+Matrix: TypeAlias = Any
+Labels: TypeAlias = Any
+Scalar: TypeAlias = Any
+
+
+class Status(enum.IntEnum):
+    """Values of `info.status`, from best to worst."""
+
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    DEGENERATE = 2
+    NON_FINITE = 3
+    INVALID_ARGUMENT = 4
+
+
+class ConvergenceWarning(UserWarning):
+    """A direct call returned a result whose status is not `CONVERGED`."""
+
+
+class History(NamedTuple):
+    """One entry per convergence check on the last axis; `n_checks` of them are filled."""
+
+    n_iter: Array
+    objective: Array
+    error: Array
+    n_checks: Array
+
+
+class Info(NamedTuple):
+    """The report attached to every result.
+
+    Attributes:
+        status: A `Status` value.
+        converged: Whether `status` is `CONVERGED`.
+        n_iter: Steps taken; 0 for a closed form.
+        error: What was compared with `tol`. Each solver says what it measures.
+        history: A `History` if one was asked for.
+    """
+
+    status: Array
+    converged: Array
+    n_iter: Array
+    error: Array
+    history: History | None = None
+
+
+def flag(info: Info, condition: Array | bool, status: Status) -> Info:
+    """Worsen `info` to `status` where `condition` holds."""
+    worst = jnp.maximum(info.status, jnp.where(condition, status.value, 0).astype(jnp.int32))
+    return info._replace(status=worst, converged=worst == Status.CONVERGED.value)
+
+
+def closed_form(error: Array) -> Info:
+    """Report a direct solve from its estimated rounding error; past 10% it has no answer."""
+    zero = jnp.zeros(error.shape, jnp.int32)
+    return flag(Info(zero, zero == 0, zero, error), ~(error < 0.1), Status.NON_FINITE)
+
+
+def exact(like: Array) -> Info:
+    """The report of a stage that solves nothing."""
+    return closed_form(jnp.zeros((), like.dtype))
+
+
+def merge(*stages: Info) -> Info:
+    """One scalar report for a pipeline: its worst status and error, and its total steps."""
+    status = functools.reduce(jnp.maximum, [stage.status.max() for stage in stages])
+    return Info(
+        status=status,
+        converged=status == Status.CONVERGED.value,
+        n_iter=functools.reduce(jnp.add, [stage.n_iter.max() for stage in stages]),
+        error=functools.reduce(jnp.maximum, [stage.error.max() for stage in stages]),
+        history=stages[-1].history,
+    )

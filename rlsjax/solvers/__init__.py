@@ -1,0 +1,1 @@
+"""The four solvers. They take data and penalties literally."""

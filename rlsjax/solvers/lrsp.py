@@ -1,0 +1,167 @@
+"""Low-rank sparse graphs: min ‖V‖* + λ Σᵢ‖eᵢ‖₂ + γ‖V‖₁ subject to X = VX + E and diag V = 0."""
+
+import functools
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax.core.checks import at_most, check_shape
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Info, Matrix, Scalar
+from rlsjax.core.linalg import divide, row_norms
+from rlsjax.core.loop import lane_by_lane, on_cpu
+from rlsjax.core.memory import reserve
+from rlsjax.core.scaling import inverse_rms
+from rlsjax.solvers import admm
+
+Method: TypeAlias = Literal["auto", "eigh", "polynomial"]
+
+
+class Graph(NamedTuple):
+    """`weights` V (n, n), `noise` X − VX, and `info`."""
+
+    weights: Array
+    noise: Array
+    info: Info
+
+
+class LandmarkGraph(NamedTuple):
+    """A `Graph` whose `weights` (n, m) refer to the rows `X[landmarks]`."""
+
+    weights: Array
+    noise: Array
+    info: Info
+    landmarks: Array
+
+
+@entry()
+def lrsp_graph(
+    X: Matrix,
+    *,
+    lam: Scalar = 10,
+    gamma: Scalar = 3,
+    n_landmarks: int | None = None,
+    key: Array | None = None,
+    method: Method = "auto",
+    tol: Scalar = 1e-3,
+    max_iter: Scalar = 5000,
+    init: Matrix = None,
+    history: int = 0,
+) -> Graph | LandmarkGraph:
+    """Solve min ‖V‖* + λ Σᵢ‖eᵢ‖₂ + γ‖V‖₁ subject to X = VX + E and diag V = 0, by ADMM.
+
+    Args:
+        X: (n, d) samples. The default penalties suit centred rows of unit length.
+        lam: The weight λ of the noise.
+        gamma: The weight γ of sparsity.
+        n_landmarks: Code on this many sampled rows instead of all n. A step then costs O(nm²)
+            and no n × n array exists.
+        key: Draws the landmarks; by default a fixed key.
+        method: How singular values are thresholded: "eigh", or "polynomial" with matrix products
+            only. "auto" takes the first on a CPU and the second elsewhere.
+        tol: The relative duality gap to reach; `info.error` is that gap.
+        max_iter: The limit on steps.
+        init: Weights to start from, or an earlier result.
+        history: How many checks (one in ten steps) to record in `info.history`.
+
+    Returns:
+        `weights` with exact zeros, `noise` and `info`; with `n_landmarks`, also `landmarks`.
+    """
+    if n_landmarks is None:
+        return _solve(X, X, jnp.arange(len(X)), lam, gamma, method, tol, max_iter, init, history)
+    at_most("n_landmarks", n_landmarks, len(X), f"{len(X)} samples")
+    key = jax.random.key(0) if key is None else key
+    landmarks = jnp.sort(jax.random.permutation(key, len(X))[:n_landmarks])
+    own = jnp.full(len(X), -1).at[landmarks].set(jnp.arange(n_landmarks))
+    graph = _solve(X, X[landmarks], own, lam, gamma, method, tol, max_iter, init, history)
+    return LandmarkGraph(*graph, landmarks)
+
+
+@entry()
+def lrr_graph(
+    X: Matrix,
+    *,
+    lam: Scalar = 10,
+    method: Method = "auto",
+    tol: Scalar = 1e-3,
+    max_iter: Scalar = 5000,
+    init: Matrix = None,
+    history: int = 0,
+) -> Graph:
+    """Low-rank representation: `lrsp_graph` with γ = 0 and a free diagonal (Liu et al. 2013)."""
+    return _solve(X, X, None, lam, jnp.zeros_like(lam), method, tol, max_iter, init, history)
+
+
+@entry()
+def lrsp_path(
+    X: Matrix,
+    *,
+    lams: Scalar,
+    gamma: Scalar = 3,
+    method: Method = "auto",
+    tol: Scalar = 1e-3,
+    max_iter: Scalar = 5000,
+) -> Graph:
+    """`lrsp_graph` at each of `lams` in turn, sharing one SVD and continuing from the last state.
+
+    Returns:
+        `weights`, `noise` and `info`, each with a leading axis over `lams`.
+    """
+    reserve(len(lams) * len(X) * sum(X.shape), X.dtype, "This path", "use fewer penalties")
+    problem = _prepare(X, X, jnp.arange(len(X)))
+
+    def solve(state: admm.State, lam: Array) -> tuple[admm.State, Graph]:
+        state, info = _runner(method, 0)(problem, state, lam, gamma, tol, max_iter)
+        V = admm.sparse_copy(problem, state, gamma)
+        return state, Graph(V, X - V @ X, info)
+
+    return lax.scan(solve, admm.start(problem, None, lams[0], gamma), lams)[1]
+
+
+def _prepare(X: Array, D: Array, own: Array | None) -> admm.Problem:
+    """Rescale, since (sX, λ) is the problem (X, sλ), and rotate to D's singular basis."""
+    (n, d), m = X.shape, len(D)
+    job = f"An LRSP graph of {n:,} samples on {m:,} atoms"
+    reserve(16 * n * m + 4 * n * d, X.dtype, job, "pass a smaller n_landmarks, or fewer samples")
+    factor = inverse_rms(X)
+    if D is X:
+        # Only XXᵀ matters, and the triangular factor has the same one.
+        square = X * factor if d <= n else jnp.linalg.qr((X * factor).T, mode="r").T
+        U, sigma, _ = jnp.linalg.svd(square, full_matrices=False)
+        inside, outside = U * sigma[None, :], jnp.zeros(n, X.dtype)
+    else:
+        U, sigma, Vt = jnp.linalg.svd(D * factor, full_matrices=False)
+        inside = (X * factor) @ Vt.T
+        outside = row_norms(X * factor - inside @ Vt)
+    coordinates = jnp.column_stack([inside, outside])
+    U, sigma = jnp.pad(U, ((0, 0), (0, 1))), jnp.pad(sigma, (0, 1))
+    return admm.Problem(coordinates, U, sigma, own, divide(1, factor))
+
+
+def _runner(method: Method, history: int) -> functools.partial[tuple[admm.State, Info]]:
+    by_products = method == "polynomial" or (method == "auto" and not on_cpu())
+    run = functools.partial(admm.run, history=history, by_products=by_products)
+    return functools.partial(lane_by_lane, run)
+
+
+def _solve(
+    X: Array,
+    D: Array,
+    own: Array | None,
+    lam: Array,
+    gamma: Array,
+    method: Method,
+    tol: Array,
+    max_iter: Array,
+    init: Array | None,
+    history: int,
+) -> Graph:
+    if init is not None:
+        check_shape("init", init, (len(X), len(D)))
+    problem = _prepare(X, D, own)
+    state = admm.start(problem, init, lam, gamma)
+    state, info = _runner(method, history)(problem, state, lam, gamma, tol, max_iter)
+    V = admm.sparse_copy(problem, state, gamma)
+    return Graph(V, X - V @ D, info)
