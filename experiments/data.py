@@ -1,0 +1,44 @@
+"""The real data sets, found through the RLSJAX_DATA environment variable."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from rlsjax.study import load
+
+FACES = ("ORL", "Yale", "YaleB")
+SELECTION = (
+    *("lung_small", "ALLAML", "lymphoma", "Prostate-GE", "pixraw10P", "TOX-171"),
+    *("Yale", "ORL", "COIL20", "Isolet"),
+)
+OUTPUT = Path(__file__).parent.parent / "paper_figs"
+
+
+def root() -> Path:
+    """The data folder; docs/results.md gives its layout."""
+    if not os.environ.get("RLSJAX_DATA"):
+        raise SystemExit("Set RLSJAX_DATA to the data folder described in docs/results.md.")
+    return Path(os.environ["RLSJAX_DATA"])
+
+
+def dataset(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Samples in rows, as float64, and flat integer labels."""
+    data = load(root() / (f"faces/{name}_32x32.mat" if name in FACES else f"selection/{name}.mat"))
+    return data.X, np.asarray(data.y)
+
+
+def splits(name: str, per_class: int, count: int = 20) -> tuple[np.ndarray, np.ndarray]:
+    """Deng Cai's splits of a face set: 0-based training and test indices, one row per split."""
+    folder = root() / "faces" / "splits" / name / f"{per_class}Train"
+    files = [scipy.io.loadmat(folder / f"{i + 1}.mat") for i in range(count)]
+    train, test = (
+        [f[key].ravel().astype(int) - 1 for f in files] for key in ("trainIdx", "testIdx")
+    )
+    return np.array(train), np.array(test)
+
+
+def unit_rows(X: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1."""
+    return X / np.linalg.norm(X, axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""Linear and kernel projections, all solved as one generalised eigenproblem."""

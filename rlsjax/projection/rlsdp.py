@@ -1,0 +1,125 @@
+"""RLSDP: regularised least-squares discriminative projections (Yang, Sun and Zheng 2016)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.classes import Classes, encode
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact
+from rlsjax.core.linalg import divide, gram
+from rlsjax.core.scaling import Normalize
+from rlsjax.projection.class_graph import class_reconstruction
+from rlsjax.projection.embedding import (
+    Projection,
+    Scatter,
+    between_factor,
+    component_count,
+    embed,
+    scatter,
+    within_factor,
+)
+from rlsjax.projection.frame import Frame, make_frame
+
+
+class PreparedRLSDP(NamedTuple):
+    """All of an RLSDP fit that does not depend on `lam`, `shrinkage` or `fisher`."""
+
+    frame: Frame
+    classes: Classes
+    between: Array
+    within_scatter: Array
+    info: Info
+
+
+@entry(differentiable=True, min_classes=2)
+def fit_rlsdp(
+    X: Matrix,
+    y: Labels,
+    *,
+    n_classes: int | None = None,
+    n_components: int | None = None,
+    lam: Scalar = 1e-2,
+    shrinkage: Scalar = 0.3,
+    fisher: Scalar = 0,
+    n_pca: int | None = None,
+    normalize: Normalize = "rows",
+) -> Projection:
+    """Find directions that separate classes and keep each sample near its class's part of its code.
+
+    With W_c the same-class entries of the ridge graph, R = X − W_c X and S = RᵀR, it solves
+    S_b p = η (S + shrinkage · tr S / min(n, d) · I) p for the largest η.
+
+    Args:
+        X: (n, d) samples.
+        y: (n,) integer labels.
+        n_classes: How many labels there are; static. A direct call may leave it out.
+        n_components: By default min(n_classes − 1, d), which is also the most.
+        lam: The ridge graph's penalty.
+        shrinkage: The ridge on S, relative to its mean eigenvalue. 0 solves on the range of S.
+        fisher: The share of LDA's within-class scatter in S, at equal traces. 0 is the paper's
+            method and 1 is shrinkage LDA.
+        n_pca: First reduce to this many principal directions, which then stand in for d.
+        normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
+            features, for tables in mixed units. None does neither.
+
+    Returns:
+        A `Projection`, for `transform`.
+    """
+    prepared = _prepare(X, y, n_classes, n_pca, normalize)
+    return _solve(prepared, n_components, lam, shrinkage, fisher)
+
+
+@entry(differentiable=True, min_classes=2)
+def prepare_rlsdp(
+    X: Matrix,
+    y: Labels,
+    *,
+    n_classes: int | None = None,
+    n_pca: int | None = None,
+    normalize: Normalize = "rows",
+) -> PreparedRLSDP:
+    """The first half of `fit_rlsdp`: scale and factor the data, once for any number of settings."""
+    return _prepare(X, y, n_classes, n_pca, normalize)
+
+
+@entry(differentiable=True)
+def solve_rlsdp(
+    prepared: PreparedRLSDP,
+    *,
+    n_components: int | None = None,
+    lam: Scalar = 1e-2,
+    shrinkage: Scalar = 0.3,
+    fisher: Scalar = 0,
+) -> Projection:
+    """The second half of `fit_rlsdp`. Fewer components are the first rows of more."""
+    return _solve(prepared, n_components, lam, shrinkage, fisher)
+
+
+def _prepare(
+    X: Array, y: Array, n_classes: int | None, n_pca: int | None, normalize: Normalize
+) -> PreparedRLSDP:
+    frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
+    between, within = between_factor(frame.Z, classes), within_factor(frame.Z, classes)
+    return PreparedRLSDP(frame, classes, between, gram(within.T), exact(X))
+
+
+def _solve(
+    prepared: PreparedRLSDP, n_components: int | None, lam: Array, shrinkage: Array, fisher: Array
+) -> Projection:
+    frame, classes, between, within_scatter, info = prepared
+    k = component_count(n_components, frame, len(classes.sizes))
+    reconstruction, coding = class_reconstruction(frame.Z, classes, lam)
+    residual = scatter(frame.Z - reconstruction)
+    within = Scatter(within_scatter, lambda: within_factor(frame.Z, classes))
+    return embed(frame, between, _mix(residual, within, fisher), k, shrinkage, [info, coding])
+
+
+def _mix(residual: Scatter, within: Scatter, fisher: Array) -> Scatter:
+    """(1 − fisher) · residual + fisher · within, with `within` scaled to the same trace."""
+    a, b = 1 - fisher, fisher * divide(jnp.trace(residual.matrix), jnp.trace(within.matrix))
+    return Scatter(
+        a * residual.matrix + b * within.matrix,
+        lambda: jnp.vstack([jnp.sqrt(a) * residual.factor(), jnp.sqrt(b) * within.factor()]),
+    )

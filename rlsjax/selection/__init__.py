@@ -1,0 +1,1 @@
+"""Feature selectors. Each ranks all features and returns a `Selection`."""

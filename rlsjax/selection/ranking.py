@@ -1,0 +1,73 @@
+"""What every selector returns, and the default for its number of components."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.checks import at_most, is_traced
+from rlsjax.core.info import Info, Status, flag
+from rlsjax.core.linalg import gram, row_norms
+from rlsjax.core.scaling import centre, inverse_rms, unit_columns
+
+SURVIVAL = 1e-6  # a row of weights survives if it is longer than this share of the longest
+
+
+class Selection(NamedTuple):
+    """A ranking of features.
+
+    Attributes:
+        order: (d,) every column index, best first. Constant columns come last.
+        scores: (d,) per column; higher is better, and 0 means that the method dropped it.
+        weights: (d, k) the fitted matrix; for methods that fit none, the scores as a column.
+        info: The worst report among the fit's stages.
+    """
+
+    order: Array
+    scores: Array
+    weights: Array
+    info: Info
+
+
+def common_scale(X: Array) -> Array:
+    """Centred columns, divided by one factor so that rows have unit mean squared length."""
+    X = centre(X)
+    return X * inverse_rms(X)
+
+
+def rank_features(X: Array, weights: Array, info: Info, demand: Array | None = None) -> Selection:
+    """Rank by the rows of `weights` that survive, then by `demand`, with X's zero columns last."""
+    usable = X.any(axis=0)
+    weights = jnp.where(usable[:, None], weights, 0)
+    lengths = row_norms(weights)
+    scores = jnp.where(lengths > SURVIVAL * lengths.max(), lengths, 0)
+    order = jnp.lexsort((-(lengths if demand is None else demand), -scores, ~usable))
+    return Selection(order, scores, weights, flag(info, ~scores.any(), Status.DEGENERATE))
+
+
+def check_components(X: Array, k: int | None) -> int:
+    """`n_components`, if the shape of X allows that many."""
+    assert k is not None  # `fill_components` has set it
+    at_most("n_components", k, min(X.shape), f"{len(X)} sample(s) of {X.shape[1]} feature(s)")
+    return k
+
+
+@jax.jit
+def _count_above_chance(X: Array) -> Array:
+    def spectrum(Z: Array) -> Array:
+        return jnp.linalg.eigvalsh(gram(Z if len(Z) < Z.shape[1] else Z.T))
+
+    with jax.default_matmul_precision("highest"):
+        Z = unit_columns(X)
+        shuffled = jax.random.permutation(jax.random.key(0), Z, axis=0, independent=True)
+        return jnp.maximum(jnp.cumprod((spectrum(Z) > spectrum(shuffled))[::-1]).sum(), 1)
+
+
+def fill_components(args: dict[str, Any]) -> None:
+    """Default `n_components` to the count of leading singular values above shuffled columns'."""
+    if args["n_components"] is None:
+        if is_traced(args["X"]):
+            raise ValueError("X is traced, so its rank cannot be estimated: pass n_components=.")
+        with jax.ensure_compile_time_eval():
+            args["n_components"] = int(_count_above_chance(args["X"]))

@@ -1,0 +1,43 @@
+"""Every test runs with x64 really off unless it asks for `x64` or `dtype`."""
+
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spinning BLAS threads starve parallel workers
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+from experiments import data
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile(
+    "seeded",
+    max_examples=8,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield np.dtype(request.param)
+
+
+@pytest.fixture
+def real():
+    """The module that loads real data."""
+    if not os.environ.get("RLSJAX_DATA"):
+        pytest.skip("needs real data: set RLSJAX_DATA to the folder described in docs/results.md")
+    return data
