@@ -37,10 +37,10 @@ def kernel_features(kernel: KernelMap, X: Array) -> Array:
     return kernel_values(kernel, X) @ kernel.whitening
 
 
-def fit_kernel_map(
+def fit_kernel(
     X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
 ) -> tuple[Array, KernelMap]:
-    """The training samples' features (n, n), and the map that gives those of new samples.
+    """The training samples' kernel matrix, and a map for `kernel_values` with no whitening yet.
 
     On scaled, centred samples the kernel is exp(−‖x − z‖² / t) or (1 + x·z / t)^degree, where t is
     `width` times their mean squared distance.
@@ -51,7 +51,21 @@ def fit_kernel_map(
     samples = centre(rows)
     gamma = divide(n / 2, width * jnp.sum(samples**2))
     power = jnp.int32(0 if kernel == "rbf" else degree)
-    fitted = KernelMap(scaling, origin, samples, gamma, power, jnp.zeros(()))
-    values, vectors = eigh(kernel_values(fitted, X))
-    lengths = jnp.where(values > 2 * epsilon(X) * values[0], root(values), 0)[None, :]
-    return vectors * lengths, fitted._replace(whitening=vectors * divide(1, lengths))
+    fitted = KernelMap(scaling, origin, samples, gamma, power, jnp.zeros((), X.dtype))
+    return kernel_values(fitted, X), fitted
+
+
+def factor_kernel(K: Array) -> tuple[Array, Array]:
+    """Features F with FFᵀ = K, and the whitening that turns K into F. Rounding noise is dropped."""
+    values, vectors = eigh(K)
+    lengths = jnp.where(values > 2 * epsilon(K) * values[0], root(values), 0)[None, :]
+    return vectors * lengths, vectors * divide(1, lengths)
+
+
+def fit_kernel_map(
+    X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
+) -> tuple[Array, KernelMap]:
+    """The training samples' features (n, n), and the map that gives those of new samples."""
+    K, fitted = fit_kernel(X, kernel, width, degree, normalize)
+    features, whitening = factor_kernel(K)
+    return features, fitted._replace(whitening=whitening)
