@@ -1,0 +1,96 @@
+"""GLoSS: global and local structure preserving sparse subspace learning (Zhou et al. 2016)."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.linalg import (
+    add_diagonal,
+    divide,
+    gram,
+    leading_directions,
+    row_norms,
+    significant,
+)
+from rlsjax.core.prox import shrink_rows
+from rlsjax.core.scaling import unit_columns
+from rlsjax.graphs import neighbor_graph
+from rlsjax.selection.descent import descend, nonnegative_start
+from rlsjax.selection.ggefs import prepare_ggefs
+from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
+
+_Point = tuple[Array, Array]  # W, and half the gradient of the smooth terms there
+
+
+@entry(fill=fill_components)
+def fit_gloss(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_components: int | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 1,
+    n_neighbors: int = 5,
+    width: Scalar = 1,
+    tol: Scalar = 1e-4,
+    max_iter: Scalar = 10_000,
+    history: int = 0,
+) -> Selection:
+    """Rank features by how well non-negative mixtures of a few rebuild the data and stay smooth.
+
+    On centred columns of unit length, with L the Laplacian of their `neighbor_graph` scaled to mean
+    degree 1, it solves over W ≥ 0 (d, k) and H (k, d) with HHᵀ = I
+
+        min ‖X − XWH‖² + α tr(WᵀXᵀLXW) + β Σᵢ‖wᵢ‖.
+
+    The constraint on H is ours. The paper leaves H free, and then there is no minimiser: (tW, H/t)
+    lowers both penalties as t → 0. As in the paper, W takes extrapolated proximal gradient steps
+    and H is solved exactly. Zero rows are ranked by how much the fit wants them. The problem is not
+    convex, and since W ≥ 0, negating a feature changes it.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_components: The rank k; static. A direct call may leave it out to have it estimated.
+        alpha: The weight α of the graph.
+        beta: The weight β of sparsity.
+        n_neighbors: As in `neighbor_graph`.
+        width: As in `neighbor_graph`.
+        tol: The relative change in the objective, over twenty steps, at which to stop.
+        max_iter: The limit on steps.
+        history: How many checks (one in twenty steps) to record in `info.history`.
+    """
+    k = check_components(X, n_components)
+    graph = neighbor_graph(unit_columns(X), n_neighbors=n_neighbors, width=width)
+    X, laplacian, _ = prepare_ggefs(X, graph=graph, structure="laplacian")
+    # With I + αL = CCᵀ, the smooth terms are ‖X‖² − 2 tr(HXᵀXW) + ‖CᵀXW‖².
+    design = jnp.linalg.cholesky(add_diagonal(alpha * laplacian, 1)).T @ X
+    covariance, curvature = _gram_product(X), _gram_product(design)
+    length = divide(1, leading_directions(design, 1)[0][0])
+
+    def evaluate(W: Array) -> tuple[_Point, Array]:
+        U, values, Vt = jnp.linalg.svd(covariance(W), full_matrices=False)
+        H = (jnp.where(significant(values)[None, :], U, 0) @ Vt).T  # Procrustes
+        curved = curvature(W)
+        smooth = jnp.sum(X * X) - 2 * values.sum() + jnp.sum(W * curved)
+        return (W, curved - covariance(H.T)), smooth + beta * row_norms(W).sum()
+
+    def step(point: _Point, before: _Point, momentum: Array) -> tuple[_Point, Array]:
+        W, gradient = (now + momentum * (now - old) for now, old in zip(point, before, strict=True))
+        return evaluate(shrink_rows(jnp.maximum(W - length * gradient, 0), length * beta / 2))
+
+    start, _ = evaluate(nonnegative_start(X, k))
+    (W, slope), info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=20)
+    wanted = row_norms(jnp.maximum(-slope, 0))
+    return rank_features(X, W, info, jnp.where(wanted > 0, wanted, -row_norms(slope)))
+
+
+def _gram_product(A: Array) -> Callable[[Array], Array]:
+    """W ↦ AᵀAW, with AᵀA stored unless A is wide."""
+    if len(A) < A.shape[1]:
+        return lambda W: A.T @ (A @ W)
+    G = gram(A.T)
+    return lambda W: G @ W

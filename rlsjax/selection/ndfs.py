@@ -1,0 +1,113 @@
+"""NDFS: nonnegative discriminative feature selection (Li, Yang, Liu, Zhou and Lu 2012)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.cluster import kmeans
+from rlsjax.core.checks import at_most
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.linalg import add_diagonal, divide, root, row_norms
+from rlsjax.core.loop import repeat
+from rlsjax.core.scaling import unit_rows
+from rlsjax.graphs import Edges, heat_edges
+from rlsjax.selection.descent import ahead, descend
+from rlsjax.selection.mcfs import smooth_vectors
+from rlsjax.selection.ranking import (
+    Selection,
+    check_components,
+    common_scale,
+    fill_components,
+    rank_features,
+)
+from rlsjax.solvers.ridge import ridge_solve
+
+_Point = tuple[Array, Array, Array]  # W, the row lengths that weight the next W, and F
+
+
+@entry(fill=fill_components)
+def fit_ndfs(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_components: int | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 0.1,
+    rho: Scalar = 100,
+    n_neighbors: int = 5,
+    width: Scalar = 1,
+    tol: Scalar = 1e-3,
+    max_iter: Scalar = 2000,
+    history: int = 0,
+) -> Selection:
+    """Rank features by their part in predicting cluster indicators that are learnt with them.
+
+    With L the normalised Laplacian of `neighbor_graph`, it solves over W, b and F ≥ 0
+
+        min tr(FᵀLF) + α(‖XW + b − F‖² + β Σᵢ‖wᵢ‖) + (ρ/2)‖FᵀF − I‖².
+
+    The intercept b is ours: X is centred and F is not. F starts from spectral clustering. W is a
+    reweighted ridge fit. F is multiplied by the fourth root of the ratio between the negative and
+    positive parts of its gradient; the paper's rule, with no root and signs not split, can turn F
+    negative. Rows of W that vanish are ranked by their correlation with the residual.
+
+    Args:
+        X: (n, d) samples; centred and scaled by one factor to unit mean squared column length.
+        y: Ignored; every selector takes it.
+        n_components: The number of clusters; static. For 1, two are fitted and `weights` holds the
+            row lengths. A direct call may leave it out to have it estimated.
+        alpha: The weight α of the regression.
+        beta: The weight β of sparsity within it.
+        rho: The weight ρ of orthogonality. The larger it is, the less F moves from its start.
+        n_neighbors: As in `neighbor_graph`.
+        width: As in `neighbor_graph`.
+        tol: The relative change in the objective, over five steps, at which to stop.
+        max_iter: The limit on steps.
+        history: How many checks (one in five steps) to record in `info.history`.
+    """
+    k = max(check_components(X, n_components), 2)
+    at_most("n_components", k, len(X), f"{len(X)} sample(s)")
+    X = common_scale(X)
+    X = X * jnp.sqrt(X.any(axis=0).sum().astype(X.dtype) / len(X))
+    edges = heat_edges(X, n_neighbors, width)
+    inverse = 1 / root(edges.degrees())
+    normalised = edges._replace(weights=edges.weights * inverse[:, None] * inverse[edges.index])
+
+    def residual(W: Array, F: Array) -> Array:
+        return F - F.mean(axis=0, keepdims=True) - X @ W
+
+    def step(point: _Point, before: _Point, momentum: Array) -> tuple[_Point, Array]:
+        lengths, F = (ahead(point[i], before[i], momentum) for i in (1, 2))
+        scale = jnp.sqrt(2 * lengths)[:, None]
+        targets = F - F.mean(axis=0, keepdims=True)
+        W = scale * ridge_solve(X * scale.T, targets, beta, len(X) < X.shape[1])[0]
+        fitted = F - residual(W, F)
+        F = repeat(lambda F: update_indicators(F, fitted, normalised, alpha, rho), F, 10)
+        regression = jnp.sum(residual(W, F) ** 2) + beta * row_norms(W).sum()
+        cut = jnp.sum(F * (F - normalised.spread(F)))
+        objective = cut + alpha * regression + rho / 2 * jnp.sum(add_diagonal(F.T @ F, -1) ** 2)
+        return (W, row_norms(W), F), objective
+
+    d = X.shape[1]
+    start = jnp.zeros((d, k), X.dtype), jnp.full(d, 0.5, X.dtype), _spectral_start(X, edges, k)
+    (W, _, F), info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=5)
+    demand = row_norms(X.T @ residual(W, F))
+    # Rows only approach zero. Where zero is optimal for this F, it is the answer.
+    W = jnp.where(2 * row_norms(X.T @ F).max() <= beta, 0, W)
+    return rank_features(X, W if n_components == k else row_norms(W)[:, None], info, demand)
+
+
+def update_indicators(F: Array, fitted: Array, graph: Edges, alpha: Array, rho: Array) -> Array:
+    """One multiplicative step on F, with XW + b held at `fitted` and L = I − `graph`."""
+    down = (1 + alpha) * F + alpha * jnp.maximum(-fitted, 0) + rho * F @ (F.T @ F)
+    up = graph.spread(F) + alpha * jnp.maximum(fitted, 0) + rho * F
+    return jnp.maximum(F * jnp.sqrt(jnp.sqrt(divide(up, down))), 1e-10)  # zeros could not return
+
+
+def _spectral_start(X: Array, edges: Edges, k: int) -> Array:
+    """Unit indicators of the graph's k spectral clusters, lifted off zero."""
+    constant = unit_rows(root(edges.degrees())[None, :]).T
+    embedding = unit_rows(jnp.hstack([constant, smooth_vectors(X, edges, k - 1)]))
+    members = jax.nn.one_hot(kmeans(embedding, n_clusters=k).labels, k, dtype=X.dtype)
+    return unit_rows(members.T + 0.2 / k).T

@@ -1,0 +1,75 @@
+"""RFS: robust supervised feature selection by joint l2,1 norms (Nie, Huang, Cai and Ding 2010)."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.classes import encode, one_hot
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.linalg import epsilon, row_norms
+from rlsjax.core.memory import reserve
+from rlsjax.core.scaling import unit_columns
+from rlsjax.selection.descent import ahead, descend
+from rlsjax.selection.ranking import Selection, rank_features
+from rlsjax.solvers.ridge import ridge_solve
+
+_Point = tuple[Array, Array, Array]  # W, and the row lengths of W and of the residual
+
+
+@entry(min_classes=2)
+def fit_rfs(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_components: int | None = None,
+    n_classes: int | None = None,
+    gamma: Scalar = 1,
+    tol: Scalar = 1e-4,
+    max_iter: Scalar = 2000,
+    history: int = 0,
+) -> Selection:
+    """Rank features by their part in a regression onto the classes that resists outlying samples.
+
+    With columns standardised to mean 0 and variance 1, and Y the 0/1 class indicators, it solves
+
+        min Σᵢ‖xᵢW − yᵢ‖ + γ Σⱼ‖wⱼ‖.
+
+    As in the paper the intercept is one more feature, a column of ones, and each step is a ridge
+    fit that reweights both samples and features. The problem is convex. Residuals shorter than
+    the root of the machine epsilon count quadratically (Huber's loss), which keeps those weights
+    finite. Rows that vanish are ranked by their correlation with the weighted residual.
+
+    Args:
+        X: (n, d) samples.
+        y: (n,) integer labels; required.
+        n_components: Ignored; `weights` has one column per class.
+        n_classes: How many labels there are; static. A direct call may leave it out.
+        gamma: The weight γ of sparsity.
+        tol: The relative change in the objective, over five steps, at which to stop.
+        max_iter: The limit on steps.
+        history: How many checks (one in five steps) to record in `info.history`.
+    """
+    n, d = X.shape
+    reserve(6 * n * d + 4 * min(n, d) ** 2, X.dtype, f"RFS on {n:,} × {d:,} samples")
+    X = unit_columns(X) * n**0.5
+    A, Y = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1), one_hot(encode(y, n_classes), X)
+    floor = epsilon(X) ** 0.5
+
+    def step(point: _Point, before: _Point, momentum: Array) -> tuple[_Point, Array]:
+        lengths, misfits = (ahead(point[i], before[i], momentum) for i in (1, 2))
+        columns, rows = jnp.sqrt(lengths)[:, None], jnp.maximum(misfits, floor)[:, None] ** -0.5
+        W = columns * ridge_solve(rows * A * columns.T, rows * Y, gamma, n <= d)[0]
+        lengths, misfits = row_norms(W), row_norms(A @ W - Y)
+        loss = jnp.where(misfits > floor, misfits - floor / 2, misfits**2 / (2 * floor))
+        # A row must not underflow: it may yet have to grow back.
+        point = W, jnp.maximum(lengths, epsilon(X) ** 2 * lengths.max()), misfits
+        return point, loss.sum() + gamma * lengths.sum()
+
+    start = jnp.zeros((d + 1, Y.shape[1]), X.dtype), jnp.ones(d + 1, X.dtype), jnp.ones(n, X.dtype)
+    (W, _, misfits), info = descend(
+        step, start, tol=tol, max_iter=max_iter, history=history, block=5
+    )
+    demand = row_norms(X.T @ ((Y - A @ W) / jnp.maximum(misfits, floor)[:, None]))
+    # Rows only approach zero. If no feature comes near to paying its penalty, zero is the answer.
+    negligible = row_norms(W[:d]).sum() < floor
+    return rank_features(X, jnp.where(negligible & (demand.max() < gamma), 0, W[:d]), info, demand)

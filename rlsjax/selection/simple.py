@@ -1,0 +1,74 @@
+"""Selectors that score each feature on its own: variance, chance and the Laplacian score."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Labels, Matrix, Scalar, exact
+from rlsjax.core.linalg import divide
+from rlsjax.core.scaling import centre, unit_columns
+from rlsjax.graphs import heat_edges
+from rlsjax.selection.ranking import Selection, common_scale, rank_features
+
+
+@entry()
+def fit_variance(X: Matrix, y: Labels = None, *, n_components: int | None = None) -> Selection:
+    """Rank features by variance. `scores` is each one's share of the total.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_components: Ignored; every selector takes it.
+    """
+    X = common_scale(X)
+    shares = jnp.mean(X * X, axis=0)
+    return rank_features(X, shares[:, None], exact(X), shares)
+
+
+@entry()
+def fit_random(
+    X: Matrix, y: Labels = None, *, n_components: int | None = None, key: Array | None = None
+) -> Selection:
+    """Rank the features that vary in a uniformly random order: the baseline to beat.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_components: Ignored; every selector takes it.
+        key: Draws the order; by default a fixed key.
+    """
+    d = X.shape[1]
+    key = jax.random.key(0) if key is None else key
+    draws = (1 + jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32))).astype(X.dtype) / d
+    return rank_features(centre(X), draws[:, None], exact(X))
+
+
+@entry()
+def fit_laplacian_score(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_components: int | None = None,
+    n_neighbors: int = 5,
+    width: Scalar = 1,
+) -> Selection:
+    """Rank features by how little they change between neighbours (He, Cai and Niyogi 2005).
+
+    With D the degrees and L the Laplacian of `neighbor_graph`, and f a feature less its
+    degree-weighted mean, the Laplacian score is fᵀLf / fᵀDf. It lies in [0, 2] and lower is better,
+    so `scores` holds 1 minus half of it. No n × n array is formed.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_components: Ignored; every selector takes it.
+        n_neighbors: As in `neighbor_graph`.
+        width: As in `neighbor_graph`.
+    """
+    edges = heat_edges(common_scale(X), n_neighbors, width)
+    degrees = edges.degrees()
+    F = unit_columns(X)
+    F = F - (degrees @ F / degrees.sum())[None, :]
+    roughness = divide(jnp.sum(edges.differences(F) ** 2, axis=0), degrees @ (F * F))
+    return rank_features(F, 1 - roughness[:, None] / 2, exact(X), -roughness)

@@ -1,0 +1,105 @@
+"""UDFS: unsupervised discriminative feature selection (Yang, Shen, Ma, Huang and Zhou 2011)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.linalg import backward, forward, gram_factor, leading_directions, row_norms
+from rlsjax.core.loop import map_rows
+from rlsjax.core.memory import reserve
+from rlsjax.graphs import nearest
+from rlsjax.selection.descent import ahead, descend
+from rlsjax.selection.ranking import (
+    Selection,
+    check_components,
+    common_scale,
+    fill_components,
+    rank_features,
+)
+from rlsjax.solvers.ridge import ridge_solve
+
+
+@entry(fill=fill_components)
+def fit_udfs(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_components: int | None = None,
+    gamma: Scalar = 0.1,
+    lam: Scalar = 1e-3,
+    n_neighbors: int = 5,
+    tol: Scalar = 1e-3,
+    max_iter: Scalar = 2000,
+    history: int = 0,
+) -> Selection:
+    """Rank features by their part in a projection that discriminates within each neighbourhood.
+
+    With Xᵢ sample i and its neighbours, centred, and M = Σᵢ Xᵢᵀ(XᵢXᵢᵀ + λI)⁻¹Xᵢ, it solves
+
+        min tr(WᵀMW) + γ Σᵢ‖wᵢ‖  subject to WᵀW = I.
+
+    The paper takes the lowest eigenvectors of M + γD, D = diag(1 / 2‖wᵢ‖), from D = I. For d > n
+    those are any vectors in M's null space. Here each reweighting takes one step of inverse
+    subspace iteration, from the principal directions, which has the same fixed points and needs no
+    d × d array. The problem is not convex. Constant columns, which would minimise it, are left out.
+    Rows that vanish are ranked by their row of MW.
+
+    Args:
+        X: (n, d) samples; centred and scaled by one factor to unit mean squared row length.
+        y: Ignored; every selector takes it.
+        n_components: The number k of columns of W; static. Those beyond the rank of X are zero. A
+            direct call may leave it out to have it estimated.
+        gamma: The weight γ of sparsity.
+        lam: The ridge λ of each neighbourhood.
+        n_neighbors: How many neighbours join each sample.
+        tol: The relative change in the objective, over five steps, at which to stop.
+        max_iter: The limit on steps.
+        history: How many checks (one in five steps) to record in `info.history`.
+    """
+    k = check_components(X, n_components)
+    X = common_scale(X)
+    A = _local_factor(X, n_neighbors, lam)
+
+    def step(W: Array, before: Array, momentum: Array) -> tuple[Array, Array]:
+        scale = jnp.sqrt(2 * ahead(row_norms(W), row_norms(before), momentum))[:, None]
+        W = _orthonormal(scale * _shifted_solve(A * scale.T, gamma, scale * W))
+        return W, jnp.sum((A @ W) ** 2) + gamma * row_norms(W).sum()
+
+    start = jnp.where(X.any(axis=0)[:, None], leading_directions(X, k)[1].T, 0)
+    W, info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=5)
+    return rank_features(X, W, info, row_norms(A.T @ (A @ W)))
+
+
+def _local_factor(X: Array, n_neighbors: int, lam: Array) -> Array:
+    """A with AᵀA = M and min(n, d) rows."""
+    (n, d), size = X.shape, n_neighbors + 1
+    reserve(3 * n * size * min(n, d) + 6 * n * d, X.dtype, f"UDFS on {n:,} × {d:,} samples")
+    groups = jnp.hstack([jnp.arange(n)[:, None], nearest(X, n_neighbors)[0]])
+    basis = jnp.eye(n, dtype=X.dtype) if n < d else X
+
+    def whiten(group: Array) -> Array:
+        local, rows = (Z[group] - Z[group].mean(axis=0, keepdims=True) for Z in (X, basis))
+        # Centred rows have nothing along the constant vector, so adding it only lifts a zero pivot.
+        return forward(
+            gram_factor(jnp.pad(local, ((0, 0), (0, 1)), constant_values=1), lam)[0], rows
+        )
+
+    whitened = map_rows(jax.vmap(whiten), groups, block=max(1, 2**22 // (size * d)))
+    R = jnp.linalg.qr(whitened.reshape(n * size, -1), mode="r")
+    return R @ X if n < d else R
+
+
+def _shifted_solve(B: Array, gamma: Array, V: Array) -> Array:
+    """A multiple of (BᵀB + γI)⁻¹V, by Woodbury's identity if B is wide."""
+    if len(B) < B.shape[1]:
+        return V - ridge_solve(B, B @ V, gamma, by_samples=True)[0]
+    L, _ = gram_factor(B.T, gamma)
+    return backward(L, forward(L, V))
+
+
+def _orthonormal(Z: Array) -> Array:
+    """ZR⁻¹ for Z = QR. Unlike Q itself, it keeps tiny rows accurate and zero columns zero."""
+    R = jnp.linalg.qr(Z, mode="r")
+    return forward(R.T + jnp.diag(~Z.any(axis=0)).astype(Z.dtype), Z.T).T
