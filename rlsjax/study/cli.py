@@ -1,0 +1,24 @@
+"""The `rlsjax` command: turns whatever stops a run into one line and an exit status."""
+
+import sys
+from collections.abc import Sequence
+
+_EXTRA = ("matplotlib", "pandas", "PIL", "pymatreader", "scipy", "sklearn")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0; 1 if a method failed; 2 on a mistake; 130 on an interrupt."""
+    try:
+        from rlsjax.study import commands
+
+        return commands.run(argv)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _EXTRA:
+            raise
+        message, status = f"{error.name} is missing: pip install 'rlsjax[study]'", 2
+    except (ValueError, OSError) as error:
+        message, status = " ".join(str(error).splitlines()), 2
+    except KeyboardInterrupt:
+        message, status = "interrupted; the same command resumes the run", 130
+    print(f"rlsjax: {message}", file=sys.stderr)
+    return status

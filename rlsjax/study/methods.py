@@ -1,0 +1,177 @@
+"""The competitors: a fit function or scikit-learn transformer, with its settings and its grid."""
+
+import dataclasses
+import inspect
+import itertools
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from rlsjax.core import checks
+from rlsjax.projection import classical, kernel, representation, rlsdp
+from rlsjax.selection import ggefs, gloss, mcfs, ndfs, nonnegative, rfs, simple, udfs
+
+ALL_FEATURES, RANDOM = "All features", "Random"
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One row of a comparison.
+
+    Attributes:
+        name: Its name in tables and figures.
+        fit: A function `(X, y, *, ...)` that returns a `Projection` or a `Selection`, or a
+            scikit-learn transformer. The baselines that fit nothing have None.
+        grid: The values that tuning tries for each setting, in every combination.
+        settings: Settings that replace the defaults of `fit`.
+        supervised: Whether it is given the labels.
+        by_class: Whether it has at most one component fewer than there are classes.
+    """
+
+    name: str
+    fit: Any
+    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    supervised: bool = False
+    by_class: bool = False
+
+    @property
+    def is_transformer(self) -> bool:
+        """Whether `fit` follows scikit-learn's interface."""
+        return hasattr(self.fit, "get_params")
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Every setting, at the value it has without tuning."""
+        if self.fit is None:
+            return {}
+        if self.is_transformer:
+            return {**self.fit.get_params(), **self.settings}
+        parameters = inspect.signature(self.fit).parameters.values()
+        own = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY}
+        return own | dict(self.settings)
+
+    def points(self) -> list[dict[str, Any]]:
+        """The defaults, as an empty dict, then every other point of the grid."""
+        defaults = self.defaults
+        grid = (
+            dict(zip(self.grid, v, strict=True)) for v in itertools.product(*self.grid.values())
+        )
+        return [{}, *(p for p in grid if any(defaults[name] != p[name] for name in p))]
+
+    def __call__(
+        self, X: np.ndarray, y: Any, point: Mapping[str, Any], seed: int, **offered: Any
+    ) -> Any:
+        """Fit at this point of the grid. A function takes what it can use of the `offered`."""
+        y = y if self.supervised else None
+        settings = {**self.settings, **point}
+        if self.is_transformer:
+            unseeded = [k for k, v in self.defaults.items() if "random_state" in k and v is None]
+            model = clone(self.fit).set_params(**dict.fromkeys(unseeded, seed) | settings)
+            return model.fit(X.copy(), y)
+        taken = {name: value for name, value in offered.items() if name in self.defaults}
+        return self.fit(X, y, **taken | settings)
+
+
+def _table(*methods: Method) -> dict[str, Method]:
+    return {method.name: method for method in methods}
+
+
+def _discriminant(name: str, fit: Any, grid: Mapping[str, Any], **settings: Any) -> Method:
+    return Method(name, fit, grid, settings, supervised=True, by_class=True)
+
+
+_SHRINKAGE = {"shrinkage": (0.03, 0.3, 3)}
+_RIDGE = _SHRINKAGE | {"lam": (0.01, 1)}
+_KERNEL = _SHRINKAGE | {"width": (1, 10)}
+PROJECTIONS = _table(
+    _discriminant("RLSDP", rlsdp.fit_rlsdp, _RIDGE),
+    _discriminant("RLSDP-Fisher", rlsdp.fit_rlsdp, _RIDGE, fisher=0.9),
+    _discriminant("Kernel-RLSDP", kernel.fit_kernel_rlsdp, _KERNEL),
+    _discriminant("LDA", classical.fit_lda, _SHRINKAGE),
+    _discriminant("Kernel-LDA", kernel.fit_kernel_lda, _KERNEL),
+    Method("MFA", classical.fit_mfa, _SHRINKAGE, supervised=True),
+    Method("SRC-DP", representation.fit_srcdp, _SHRINKAGE, supervised=True),
+    Method("PCA", classical.fit_pca),
+    Method("Kernel-PCA", kernel.fit_kernel_pca, {"width": (1, 10)}),
+    Method("LPP", classical.fit_lpp, _SHRINKAGE),
+    Method("NPE", classical.fit_npe, _SHRINKAGE),
+    Method("UDP", classical.fit_udp, _SHRINKAGE),
+    Method("SPP", representation.fit_spp, _SHRINKAGE),
+    Method("CRP", representation.fit_crp, _RIDGE),
+    Method("LRSPP", representation.fit_lrspp, _SHRINKAGE),
+)
+
+_BETA = {"beta": (0.1, 1, 3)}
+SELECTORS = _table(
+    Method("GGEFS", ggefs.fit_ggefs, _BETA),
+    Method("GGEFS-nonnegative", nonnegative.fit_ggefs_nonnegative, _BETA),
+    Method("Laplacian", simple.fit_laplacian_score, {"width": (0.1, 1, 10)}),
+    Method("MCFS", mcfs.fit_mcfs, {"fraction": (0.01, 0.05, 0.25)}),
+    Method("UDFS", udfs.fit_udfs, {"gamma": (0.01, 0.1, 1)}),
+    Method("NDFS", ndfs.fit_ndfs, {"beta": (0.01, 0.1, 1)}),
+    Method("GLoSS", gloss.fit_gloss, _BETA),
+    Method("RFS", rfs.fit_rfs, {"gamma": (0.1, 1, 10)}, supervised=True),
+    Method("Variance", simple.fit_variance),
+)
+
+
+def named(name: str, table: Mapping[str, Method]) -> Method:
+    """The method of this name, in any case."""
+    for method in table.values():
+        if method.name.lower() == name.lower():
+            return method
+    raise ValueError(f"There is no method {name!r}; choose from {', '.join(table)} or all.")
+
+
+def resolve(methods: Iterable[Any] | str, table: Mapping[str, Method]) -> list[Method]:
+    """Turn names, "all", transformers and `Method`s into `Method`s with valid settings."""
+    result: list[Method] = []
+    for item in [methods] if isinstance(methods, str) else methods:
+        if isinstance(item, str):
+            result += table.values() if item == "all" else [named(item, table)]
+        elif isinstance(item, Method):
+            result.append(item)
+        elif all(hasattr(item, name) for name in ("get_params", "fit", "transform")):
+            result.append(Method(type(item).__name__, item, supervised=True))
+        else:
+            raise ValueError(f"{item!r} is not a name, a Method or a scikit-learn transformer.")
+    if not result:
+        raise ValueError("Name at least one method.")
+    names = [ALL_FEATURES, RANDOM] + [method.name for method in result]
+    for method in result:
+        if names.count(method.name) > 1:
+            raise ValueError(f"Two methods are named {method.name}; rename one with Method().")
+        _check_settings(method)
+    return result
+
+
+def _check_settings(method: Method) -> None:
+    """Refuse a bad setting now, not after the other methods have run."""
+    known = dataclasses.replace(method, settings={}).defaults
+    tried = [(name, value) for name, values in method.grid.items() for value in values]
+    for name, value in [*method.settings.items(), *tried]:
+        if name not in known:
+            raise ValueError(f"{method.name} has no setting {name!r}; it has {', '.join(known)}.")
+        if method.is_transformer or value is None:
+            continue
+        hint = inspect.get_annotations(inspect.unwrap(method.fit)).get(name)
+        if name in checks.SETTINGS:
+            checks.raise_on_bad_values({name: checks.as_setting(name, value, np.dtype(float))})
+        elif name in checks.COUNTS:
+            checks.as_count(name, value)
+        elif typing.get_origin(hint) is typing.Literal and value not in typing.get_args(hint):
+            raise ValueError(f"{name} must be one of {typing.get_args(hint)}; got {value!r}.")
+
+
+def label(point: Mapping[str, Any]) -> str:
+    """A point of a grid, as text."""
+    return " ".join(f"{name}={value}" for name, value in point.items()) or "default"
+
+
+def output(model: Any, X: np.ndarray) -> np.ndarray:
+    """A fitted transformer's output as a dense float array."""
+    return np.asarray(checks.as_matrix("The output", model.transform(X.copy())), float)

@@ -1,0 +1,96 @@
+"""Figures that stay readable at a journal's column width, in grey and to colour-blind readers."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rlsjax.study.methods import ALL_FEATURES, RANDOM
+
+COLUMN, PAGE = 3.5, 7.2  # widths in inches
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito
+_BASELINES: dict[str, dict[str, Any]] = {
+    ALL_FEATURES: {"color": "black", "linestyle": "--"},
+    RANDOM: {"color": "0.45", "linestyle": ":", "marker": "x"},
+}
+_STYLE: Any = {
+    **{"font.size": 8, "axes.titlesize": 8, "legend.frameon": False, "text.usetex": False},
+    **{"lines.linewidth": 1.1, "lines.markersize": 3, "pdf.fonttype": 42},
+    **{"axes.spines.top": False, "axes.spines.right": False},
+}
+
+
+@contextlib.contextmanager
+def figure(
+    path: Path, size: tuple[float, float], formats: Sequence[str] = ("pdf", "png")
+) -> Iterator[Figure]:
+    """A figure in the house style, saved on exit as `path` with each suffix."""
+    with matplotlib.rc_context(_STYLE):
+        canvas = Figure(figsize=size, layout="constrained")
+        yield canvas
+        for suffix in formats:
+            undated = {"CreationDate": None} if suffix == "pdf" else None
+            canvas.savefig(f"{path}.{suffix}", dpi=200, metadata=undated)
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib will not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Lines differ in marker as well as in colour."""
+    dash = ("-", "--", "-.")[index // len(COLOURS) % 3]
+    return {"color": COLOURS[index % 6], "marker": "os^vDP*"[index % 7], "linestyle": dash}
+
+
+def draw_curves(axes: Any, runs: pd.DataFrame, methods: Sequence[str]) -> dict[str, Any]:
+    """Mean score against size, and all features as a level; returns the lines for a legend."""
+    lines, count = {}, itertools.count()
+    for name in methods:
+        style = _BASELINES.get(name) or line_style(next(count))
+        curve = runs[runs.method == name].groupby("size").score.mean()
+        if len(curve) and name == ALL_FEATURES:
+            lines[name] = axes.axhline(curve.iloc[0], **style)
+        elif len(curve):
+            lines[name] = axes.plot(curve.index.to_numpy(int), curve.to_numpy(), **style)[0]
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.grid(alpha=0.25, linewidth=0.5)
+    return lines
+
+
+def legend(canvas: Figure, lines: dict[str, Any], columns: int) -> None:
+    """One legend under all panels."""
+    names = [literal(name) for name in lines]
+    canvas.legend(lines.values(), names, loc="outside lower center", ncols=columns)
+
+
+def write_curves(
+    runs: pd.DataFrame, methods: Sequence[str], metrics: Sequence[str], xlabel: str, path: Path
+) -> None:
+    """One panel per metric, at default settings."""
+    runs = runs[runs.setting == "default"]
+    width, columns = (COLUMN, 3) if len(metrics) == 1 else (PAGE, 5)
+    with figure(path, (width, 2.3 + 0.17 * -(-len(methods) // columns))) as canvas:
+        lines = {}
+        for axes, metric in zip(
+            canvas.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+        ):
+            lines |= draw_curves(axes, runs[runs.metric == metric], methods)
+            axes.set(xlabel=xlabel, ylabel=f"{metric} (%)")
+        legend(canvas, lines, columns)
+
+
+def write_scores(top: pd.DataFrame, path: Path) -> None:
+    """One method's best features, as bars."""
+    names = [literal(name if len(name) <= 24 else name[:23] + "…") for name in top.name]
+    with figure(path, (COLUMN, 0.7 + 0.14 * len(top))) as canvas:
+        axes = canvas.subplots()
+        axes.barh(range(len(top)), top.score, color=COLOURS[1], tick_label=names)
+        axes.set(xlabel=literal(f"{top.method.iloc[0]} score"), ylim=(len(top) - 0.4, -0.6))

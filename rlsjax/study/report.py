@@ -1,0 +1,126 @@
+"""Scores as tables: for the terminal, CSV and LaTeX."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rlsjax.study.journal import FAILED, OK
+
+_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+    **{"±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "\n": " ", "\r": " "},
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Report:
+    """What a protocol found. Printing it shows the table and its notes.
+
+    Attributes:
+        folder: Where its files are.
+        table: The printed table, as text.
+        notes: How the scores were obtained, what the marks mean, and any fit that went wrong.
+        runs: One row per method, setting, metric, size and run, with its score in percent.
+        summary: The table's numbers: method, column, mean, std, and the size and setting chosen.
+        failed: The methods that could not be fitted at their default or tuned settings.
+        features: From `select`, each method's ranking: rank, column, name and score.
+    """
+
+    folder: Path
+    table: pd.DataFrame
+    notes: list[str]
+    runs: pd.DataFrame
+    summary: pd.DataFrame
+    failed: list[str]
+    features: pd.DataFrame | None = None
+
+    def __str__(self) -> str:
+        rows = [list(self.table.columns), *self.table.astype(str).to_numpy().tolist()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, "", *self.notes])
+
+
+def tidy(results: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """One row per score; a step that failed leaves one row without a score."""
+    rows = [
+        {name: value for name, value in step.items() if not isinstance(value, list)} | score
+        for step in results
+        for score in step.get("scores", [{}])
+    ]
+    first = ["method", "setting", "metric", "size", "run", "score"]
+    frame = pd.DataFrame(rows)
+    frame = frame.reindex(columns=[*first, *frame.columns.difference(first)])
+    return frame.astype({"size": "Int64", "run": "Int64", "score": float})
+
+
+def complete(runs: pd.DataFrame) -> pd.DataFrame:
+    """Without the settings that failed in any run, whose mean would cover only the easy runs."""
+    groups = runs.groupby(["method", "setting", "metric"], dropna=False)
+    return runs[groups.score.transform("count") == groups.score.transform("size")]
+
+
+def over_runs(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Per method: mean and deviation over runs, of each run's mean score."""
+    scores = runs.groupby(["method", "run"]).score.mean().groupby("method")
+    return scores.agg(["mean", "std"]).reset_index().assign(column=column)
+
+
+def best(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Per method: the setting and size with the best mean score, as papers report it."""
+    groups = runs.groupby(["method", "setting", "size"], sort=False).score
+    cells = groups.agg(["mean", "std"]).reset_index()
+    return cells.loc[cells.groupby("method")["mean"].idxmax()].assign(column=column)
+
+
+def as_text(summary: pd.DataFrame, names: Mapping[str, str], columns: list[str]) -> pd.DataFrame:
+    """Cells of "mean ± deviation (size)", one row for each method, under its name in `names`."""
+    cells = {}
+    for row in summary.to_dict("records"):
+        text = f"{row['mean']:.1f}" + ("" if pd.isna(row["std"]) else f" ± {row['std']:.1f}")
+        size = "" if pd.isna(row.get("size")) else f" ({row['size']:.0f})"
+        cells[row["method"], row["column"]] = text + size
+    rows = [[names[m], *(cells.get((m, column), "failed") for column in columns)] for m in names]
+    return pd.DataFrame(rows, columns=["Method", *columns])
+
+
+def troubles(results: Sequence[dict[str, Any]]) -> tuple[list[str], list[str]]:
+    """A note on each method that failed or stalled in some step, and the names of those failed."""
+    notes, failed = [], []
+    for method, steps in pd.DataFrame(results).groupby("method", sort=False):
+        broken = steps.status[steps.status.str.startswith(FAILED)]
+        bad = broken if len(broken) else steps.status[steps.status != OK]
+        if len(bad):
+            notes.append(f"{method}, in {len(bad)} of {len(steps)} steps: {bad.iloc[0]}")
+        # A point of a grid may well be out of range.
+        failed += [str(method)] * int(steps.setting[broken.index].isin(["default", "tuned"]).any())
+    return notes, failed
+
+
+def write_csv(frame: pd.DataFrame, file: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return "'" + cell if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+
+    frame.astype(object).map(inert).to_csv(file, index=False, float_format="%.6g")
+
+
+def write_latex(table: pd.DataFrame, notes: Sequence[str], file: Path) -> None:
+    """A table float that needs no package, with the notes as its caption."""
+
+    def escape(text: Any) -> str:
+        return str(text).translate(str.maketrans(_LATEX))
+
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in [table, *table.to_numpy()])
+    lines = [
+        *(r"\begin{table*}", r"\centering", rf"\caption{{{escape(' '.join(notes))}}}"),
+        rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}",
+        *(r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"),
+    ]
+    file.write_text("\n".join(lines) + "\n", encoding="utf-8")

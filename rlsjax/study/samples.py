@@ -1,0 +1,106 @@
+"""What a protocol does to samples before any method sees them: check, split and scale."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.preprocessing import Normalizer, StandardScaler
+
+from rlsjax.core import checks
+from rlsjax.study.files import Dataset
+
+Split: TypeAlias = tuple[np.ndarray, np.ndarray]  # training rows, test rows
+N_FOLDS = 3
+
+
+def checked(data: Dataset) -> Dataset:
+    """`data` with finite float64 samples, and flat labels of at least two classes or none."""
+    X = np.asarray(checks.as_matrix("X", data.X), float)
+    y = None if data.y is None else np.ravel(data.y)
+    checks.raise_on_bad_values({"X": X, "y": y})
+    checks.check_agreement({"X": X, "y": y})
+    if y is not None and len(np.unique(y)) < 2:
+        raise ValueError(f"All {len(y)} samples have the label {y[0]}; scores need two classes.")
+    if data.feature_names is not None and len(data.feature_names) != X.shape[1]:
+        raise ValueError(f"There are {len(data.feature_names)} names for {X.shape[1]} features.")
+    return dataclasses.replace(data, X=X, y=y)
+
+
+def checked_splits(splits: Sequence[Any], n: int) -> list[Split]:
+    """The caller's splits, if each is two disjoint, non-empty lists of rows."""
+    result = [(np.ravel(train), np.ravel(test)) for train, test in splits]
+    for rows in (rows for split in result for rows in split):
+        if not rows.size or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n:
+            raise ValueError(f"A split must be two non-empty lists of rows from 0 to {n - 1}.")
+    if not result or any(np.intersect1d(*split).size for split in result):
+        raise ValueError("Give at least one split, with no row in both training and test.")
+    return result
+
+
+def checked_sizes(name: str, sizes: Sequence[int], limit: int, reason: str) -> list[int]:
+    """Dimensions or feature counts: distinct, ascending and within `limit`."""
+    result = sorted({checks.as_count(name, size) for size in sizes})
+    if not result:
+        raise ValueError(f"{name} is empty.")
+    checks.at_most(name, result[-1], limit, reason)
+    return result
+
+
+def _positions(y: np.ndarray, seed: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's place in its class, in file order or shuffled, and the size of that class."""
+    order = np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
+    _, index, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    order = order[np.argsort(index[order], kind="stable")]
+    return np.argsort(order) - (np.cumsum(sizes) - sizes)[index], sizes[index]
+
+
+def per_class_split(y: np.ndarray, n_train: int, seed: Sequence[int] | None = None) -> Split:
+    """Train on `n_train` samples of each class: drawn with `seed`, or else the first ones."""
+    place, size = _positions(y, seed)
+    if n_train >= size.min():
+        raise ValueError(
+            f"{n_train} training sample(s) a class leave nothing to test in class "
+            f"{y[size.argmin()]}, which has {size.min()}."
+        )
+    return np.flatnonzero(place < n_train), np.flatnonzero(place >= n_train)
+
+
+def folds(y: np.ndarray, n_folds: int, seed: int) -> list[Split]:
+    """Stratified folds of one shape, so that they share one compiled program.
+
+    Each holds out 1 / `n_folds` of every class, rounded down but at least one sample. A class of
+    one sample is never held out; if all are, there are no folds.
+    """
+    place, size = _positions(y, [seed, len(y)])
+    share = np.where(size > 1, np.maximum(size // max(n_folds, 2), 1), 0)
+    held = [(place - fold * share) % size < share for fold in range(min(n_folds, size.max()))]
+    return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held if rows.any()]
+
+
+def scaled(X: np.ndarray, split: Split, normalize: str) -> tuple[np.ndarray, np.ndarray]:
+    """The training and test rows, under a scaling that is fitted on the training rows alone."""
+    train, test = (X[rows] for rows in split)
+    unit = np.abs(train).max() or 1  # any units then fit in float32
+    train, test = train / unit, test / unit
+    if normalize == "none":
+        return train, test
+    scaler = (Normalizer() if normalize == "rows" else StandardScaler()).fit(train)
+    return scaler.transform(train), scaler.transform(test)
+
+
+def leading(Z: np.ndarray, count: int, width: int) -> np.ndarray:
+    """The first `count` columns, padded with zeros: no distance changes and nothing recompiles."""
+    return np.pad(Z[:, :count], ((0, 0), (0, max(width - count, 0))))
+
+
+def choice(name: str, value: str, allowed: Sequence[str]) -> None:
+    """Refuse a value that is not among those `allowed`."""
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")
+
+
+def non_negative(name: str, value: int) -> None:
+    """Refuse anything but a whole number from 0."""
+    if not isinstance(value, int | np.integer) or not 0 <= value < 2**31:
+        raise ValueError(f"{name} must be a whole number from 0 to {2**31 - 1}; got {value!r}.")
