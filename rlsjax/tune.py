@@ -1,0 +1,309 @@
+"""Choosing settings from the training data alone, each by one sweep."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from rlsjax.core.checks import at_most, count_distinct, is_traced
+from rlsjax.core.classes import encode
+from rlsjax.core.entry import entry
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
+from rlsjax.core.linalg import divide, forward
+from rlsjax.core.loop import map_rows, repeat
+from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, fit_scaling, varies
+from rlsjax.graphs import Structure, block_rows, squared_distances
+from rlsjax.metrics import Metric, comparable
+from rlsjax.projection.embedding import Projection, within_factor
+from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_rlsdp, solve_rlsdp
+from rlsjax.selection.ggefs import fit_ggefs
+from rlsjax.selection.ranking import Selection, fill_components
+from rlsjax.sweeps import sweep
+
+GRID = {
+    "lam": (1e-3, 1e-2, 1e-1),
+    "shrinkage": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
+    "fisher": (0.0, 0.5, 0.9, 1.0),
+}
+_BOUNDS = {"lam": (1e-4, 10.0), "shrinkage": (3e-3, 10.0)}  # of the refinement
+_REFINEMENT_STEPS = 8
+_TEMPERATURE = 0.05  # the margin, in cosines, over which an error fades into a success
+_VARIANCE_FLOOR = 0.05  # as a share of the mean within-class variance
+
+
+class Tuned(NamedTuple):
+    """A fitted projection and the settings that cross-validation chose for it.
+
+    Attributes:
+        model: Fitted on all the samples, for `transform`.
+        lam: As in `fit_rlsdp`, like `shrinkage` and `fisher`.
+        equalized: Whether features were first divided by their within-class deviation. If not,
+            `model` is what `fit_rlsdp` gives with these settings.
+        validation_loss: The smoothed error rate that was minimised.
+        validation_accuracy: The held-out 1-NN accuracy. The choice makes it a little optimistic.
+        info: The final fit's report.
+    """
+
+    model: Projection
+    lam: Array
+    shrinkage: Array
+    fisher: Array
+    equalized: Array
+    validation_loss: Array
+    validation_accuracy: Array
+    info: Info
+
+
+def _require_a_pair(args: dict[str, Any]) -> None:
+    y = args["y"]
+    if not is_traced(y) and len(np.unique(np.asarray(y))) == len(y):
+        raise ValueError(
+            f"Cross-validation needs a class with 2 samples; each of the {len(y)} classes has 1. "
+            "Use fit_rlsdp."
+        )
+
+
+@entry(min_classes=2, fill=_require_a_pair)
+def tune_rlsdp(
+    X: Matrix,
+    y: Labels,
+    *,
+    n_classes: int | None = None,
+    key: Array | None = None,
+    n_components: int | None = None,
+    lam: Scalar = None,
+    shrinkage: Scalar = None,
+    fisher: Scalar = None,
+    equalize: bool = True,
+    refine: bool = False,
+    n_folds: int | None = None,
+    metric: Metric = "cosine",
+    n_pca: int | None = None,
+    normalize: Normalize = "rows",
+) -> Tuned:
+    """Fit RLSDP with the `lam`, `shrinkage` and `fisher` that cross-validate best.
+
+    A held-out sample has the margin m = (b² − a²)/2, with a and b its distances to the nearest
+    training samples of its own class and of another. The loss is the mean of 1/(1 + exp(m/0.05)),
+    a smoothed 1-NN error rate, and is minimised over `GRID`. All fitting happens inside the folds.
+
+    Args:
+        X: (n, d) samples.
+        y: (n,) integer labels. Two samples a class are enough.
+        n_classes: How many labels there are; static. A direct call may leave it out.
+        key: Draws the folds; by default a fixed key.
+        n_components: As in `fit_rlsdp`, like `n_pca` and `normalize`.
+        lam: A value to keep instead of searching, like `shrinkage` and `fisher`. `fisher=0` tunes
+            the paper's method.
+        equalize: Also try dividing each feature by its within-class deviation, which makes
+            `shrinkage` pull towards each feature's own variance.
+        refine: Continue from the best grid point with L-BFGS.
+        n_folds: Stratified folds of equal size; by default 5, or n if that is less.
+        metric: The distance with which the projection will be used, as in `nn_accuracy`.
+    """
+    folds = _stratified_folds(y, n_folds or min(5, len(y)), key)
+    fixed = {"lam": lam, "shrinkage": shrinkage, "fisher": fisher}
+    fixed = {name: value for name, value in fixed.items() if value is not None}
+
+    def prepare(X: Array, y: Array, equalized: Array) -> PreparedRLSDP:
+        return _prepare(X, y, equalized, n_classes, n_pca, normalize)
+
+    def validate(fold: dict[str, Array], equalized: Array, **settings: Array) -> Array:
+        train, held = fold["train"], fold["held"]
+        prepared, Z_held = _in_coordinates(prepare(X[train], y[train], equalized), X[held])
+        model = solve_rlsdp(prepared, n_components=n_components, **fixed, **settings)
+        a, b = ((Z - model.mean[None, :]) @ model.components.T for Z in (Z_held, prepared.frame.Z))
+        margins = _margins(*comparable(a, b, metric), y[held], y[train])
+        errors = jnp.stack([jax.nn.sigmoid(-margins / _TEMPERATURE), margins <= 0])
+        return jnp.where(model.info.converged, errors.mean(axis=1), 1)
+
+    grid = {"equalized": jnp.arange(1 + equalize) > 0}
+    grid |= {name: jnp.array(GRID[name], X.dtype) for name in GRID if name not in fixed}
+    table = sweep(validate, {"fold": folds, **grid}).mean(axis=0)
+    best = jnp.unravel_index(jnp.argmin(table[..., 0]), table.shape[:-1])
+    chosen = {name: values[i] for (name, values), i in zip(grid.items(), best, strict=True)}
+    equalized, errors = chosen.pop("equalized"), table[best]
+
+    if refine and chosen:
+
+        def cross_validate(settings: dict[str, Array]) -> Array:
+            return jax.vmap(lambda fold: validate(fold, equalized, **settings))(folds).mean(axis=0)
+
+        refined = _refine(cross_validate, chosen)
+        better = refined[1][0] < errors[0]
+        chosen, errors = jax.tree.map(
+            lambda new, old: jnp.where(better, new, old), refined, (chosen, errors)
+        )
+
+    settings = {**chosen, **fixed}
+    model = solve_rlsdp(prepare(X, y, equalized), n_components=n_components, **settings)
+    return Tuned(
+        model=model,
+        **settings,
+        equalized=equalized,
+        validation_loss=errors[0],
+        validation_accuracy=1 - errors[1],
+        info=flag(model.info, count_distinct(y) == len(y), Status.INVALID_ARGUMENT),
+    )
+
+
+def _stratified_folds(y: Array, n_folds: int, key: Array | None) -> dict[str, Array]:
+    """Deal the samples to the folds, class by class. The last n mod `n_folds` always train."""
+    at_most("n_folds", n_folds, len(y), f"{len(y)} samples")
+    if n_folds < 2:
+        raise ValueError(f"Cross-validation needs at least 2 folds; got n_folds={n_folds}.")
+    shuffled = jax.random.permutation(jax.random.key(0) if key is None else key, len(y))
+    order = shuffled[jnp.argsort(y[shuffled], stable=True)]
+    held = np.arange(len(y) // n_folds * n_folds).reshape(-1, n_folds).T
+    train = np.array([np.setdiff1d(np.arange(len(y)), positions) for positions in held])
+    return {"train": order[train], "held": order[held]}
+
+
+def _prepare(
+    X: Array,
+    y: Array,
+    equalized: Array,
+    n_classes: int | None,
+    n_pca: int | None,
+    normalize: Normalize,
+) -> PreparedRLSDP:
+    """`prepare_rlsdp`, with a weight on each feature that becomes part of the model's scaling."""
+    rows, mean, scaling = fit_scaling(X, normalize)
+    variance = jnp.sum(within_factor(rows, encode(y, n_classes)) ** 2, axis=0)
+    weights = jnp.where(equalized, (divide(variance, variance.mean()) + _VARIANCE_FLOOR) ** -0.5, 1)
+    prepared = prepare_rlsdp(
+        rows * weights[None, :], y, n_classes=n_classes, n_pca=n_pca, normalize=None
+    )
+    weights *= prepared.frame.scaling.factors
+    scaling = Scaling(scaling.unit_rows, scaling.factors * weights)
+    return prepared._replace(frame=prepared.frame._replace(mean=mean * weights, scaling=scaling))
+
+
+def _in_coordinates(prepared: PreparedRLSDP, X: Array) -> tuple[PreparedRLSDP, Array]:
+    """The same problem and the samples X in the frame's coordinates, so no setting touches d."""
+    frame = prepared.frame
+    Z = apply_scaling(frame.scaling, X) - frame.mean[None, :]
+    if frame.samples is not None:
+        Z = forward(frame.Z, frame.samples @ Z.T).T
+    elif frame.basis is not None:
+        Z = Z @ frame.basis.T
+    mean = frame.Z.mean(axis=0)
+    frame = frame._replace(basis=None, samples=None, mean=mean)
+    return prepared._replace(frame=frame), Z + mean[None, :]
+
+
+def _margins(Z: Array, Z_train: Array, y: Array, y_train: Array) -> Array:
+    """Half of how much nearer, in squared distance, each sample's own class is than any other."""
+
+    def block(rows: Array, labels: Array) -> Array:
+        squares, same = squared_distances(rows, Z_train), labels[:, None] == y_train[None, :]
+        own, other = (jnp.where(mask, squares, 1e6).min(axis=1) for mask in (same, ~same))
+        return (other - own) / 2
+
+    return map_rows(block, Z, y, block=block_rows(len(Z_train)))
+
+
+def _refine(
+    cross_validate: Callable[[dict[str, Array]], Array], start: dict[str, Array]
+) -> tuple[dict[str, Array], Array]:
+    """Descend the first of `cross_validate`'s errors, on logits that keep settings in bounds."""
+
+    def to_setting(name: str, logit: Array) -> Array:
+        low, high = _BOUNDS.get(name, (0, 1))
+        share = jax.nn.sigmoid(logit)
+        return low * (high / low) ** share if low else share
+
+    def to_logit(name: str, value: Array) -> Array:
+        low, high = _BOUNDS.get(name, (0, 1))
+        share = jnp.log(value / low) / float(np.log(high / low)) if low else value
+        return jax.scipy.special.logit(jnp.clip(share, 0.02, 0.98))
+
+    def settings(logits: Array) -> dict[str, Array]:
+        return {name: to_setting(name, logits[i]) for i, name in enumerate(start)}
+
+    def loss(logits: Array) -> Array:
+        return cross_validate(settings(logits))[0]
+
+    optimiser = optax.lbfgs(linesearch=optax.scale_by_zoom_linesearch(max_linesearch_steps=4))
+
+    def step(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        logits, state = carry
+        value, slope = optax.value_and_grad_from_state(loss)(logits, state=state)
+        move, state = optimiser.update(slope, state, logits, value=value, grad=slope, value_fn=loss)
+        return logits + move, state
+
+    logits = jnp.stack([to_logit(name, value) for name, value in start.items()])
+    logits, _ = repeat(step, (logits, optimiser.init(logits)), _REFINEMENT_STEPS)
+    return settings(logits), cross_validate(settings(logits))
+
+
+def _fill_frequency(args: dict[str, Any]) -> None:
+    if args["n_features"] is None:
+        raise ValueError("Pass n_features: how many of each ranking's features count as selected.")
+    if not is_traced(args["n_features"]):
+        d = args["X"].shape[1]
+        at_most("n_features", int(np.nan_to_num(args["n_features"])), d, f"{d} feature(s)")
+    fill_components(args)
+
+
+@entry(fill=_fill_frequency)
+def selection_frequency(
+    X: Matrix,
+    y: Labels = None,
+    *,
+    n_features: Scalar,
+    n_components: int | None = None,
+    n_subsamples: int = 20,
+    n_samples: int | None = None,
+    key: Array | None = None,
+    alpha: Scalar = 0.3,
+    beta: Scalar = 1,
+    p: Scalar = 0.5,
+    structure: Structure = "reconstruction",
+    n_landmarks: int | None = None,
+) -> Selection:
+    """Rank features by how often GGEFS puts them in its top `n_features` on random subsamples.
+
+    It needs no labels. Frequencies near 0 and 1 mean that these settings give a choice which does
+    not hang on a few samples. Scaling and the graph are fitted on each subsample.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_features: How many of each ranking's first features count as selected.
+        n_components: As in `fit_ggefs`, like `alpha`, `beta`, `p`, `structure` and `n_landmarks`.
+        n_subsamples: How many fits; static.
+        n_samples: The rows in each, drawn without replacement; static. By default 80% of n.
+        key: Draws the subsamples; by default a fixed key.
+
+    Returns:
+        A `Selection` whose `scores` are the frequencies. Equal ones are ordered by mean rank.
+    """
+    n, d = X.shape
+    size = n_samples or n - n // 5
+    at_most("n_samples", size, n, f"{n} samples")
+
+    def ranks(key: Array) -> tuple[Array, Array, Info]:
+        subsample = X[jax.random.permutation(key, n)[:size]]
+        fit = fit_ggefs(
+            subsample,
+            n_components=n_components,
+            alpha=alpha,
+            beta=beta,
+            p=p,
+            structure=structure,
+            n_landmarks=n_landmarks,
+        )
+        rank = jnp.argsort(fit.order)
+        return rank, (rank < n_features) & varies(subsample), fit.info
+
+    keys = jax.random.split(jax.random.key(0) if key is None else key, n_subsamples)
+    rank, selected, info = sweep(ranks, {"key": keys})
+    frequency = selected.sum(axis=0).astype(X.dtype) / n_subsamples
+    order = jnp.lexsort((rank.mean(axis=0, dtype=X.dtype), -frequency, ~varies(X)))
+    info = flag(merge(info), n_features > d, Status.INVALID_ARGUMENT)
+    return Selection(order, frequency, frequency[:, None], info)
