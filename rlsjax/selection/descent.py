@@ -34,8 +34,8 @@ def descend(
     """Repeat `step(point, previous, momentum)`, which returns a new point and its objective.
 
     The step must descend when its momentum is 0. Momentum grows as in Nesterov's method; a step
-    that raises the objective is refused and sets it back to 0. `info.error` is the sum of the
-    objective's relative changes over the last `block` steps, refused ones included.
+    that raises the objective is refused and sets it back to 0. `info.error` is the objective's
+    relative fall over the last `block` steps, and no less than the rise of any refused one.
     """
 
     def attempt(state: _State) -> _State:
@@ -45,7 +45,8 @@ def descend(
         accept = jnp.where(streak > 0, value <= objective, ~(value > objective))
         moved = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, point)
         relative = jnp.abs(divide(objective - value, value))
-        change += jnp.where(relative < 1, relative, 1)
+        relative = jnp.where(relative < 1, relative, 1)
+        change = jnp.where(accept, change + relative, jnp.maximum(change, relative))
         streak = jnp.where(accept & jnp.isfinite(objective), streak + 1, 0)
         return _State(moved, point, jnp.where(accept, value, objective), streak, change)
 

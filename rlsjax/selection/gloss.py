@@ -35,7 +35,7 @@ def fit_gloss(
     beta: Scalar = 1,
     n_neighbors: int = 5,
     width: Scalar = 1,
-    tol: Scalar = 1e-4,
+    tol: Scalar = 1e-5,
     max_iter: Scalar = 10_000,
     history: int = 0,
 ) -> Selection:

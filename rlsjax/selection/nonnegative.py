@@ -1,7 +1,7 @@
 """A second reading of GGEFS: non-negative factors and multiplicative updates."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +17,18 @@ from rlsjax.selection.ggefs import sample_graph
 from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
 
 Pair: TypeAlias = tuple[Array, Array]
-Split: TypeAlias = Callable[[Array], Pair]  # W ↦ (G⁺W, G⁻W), for G = G⁺ − G⁻ with G⁺, G⁻ ≥ 0
+
+
+class Split(NamedTuple):
+    """Products with a matrix A = A⁺ − A⁻, where A⁺, A⁻ ≥ 0: W ↦ AW and W ↦ (A⁺ + A⁻)W."""
+
+    signed: Callable[[Array], Array]
+    unsigned: Callable[[Array], Array]
+
+    def parts(self, W: Array) -> Pair:
+        """A⁺W and A⁻W, for W ≥ 0."""
+        total, signed = self.unsigned(W), self.signed(W)
+        return jnp.maximum(total + signed, 0) / 2, jnp.maximum(total - signed, 0) / 2
 
 
 @entry(fill=fill_components)
@@ -35,7 +46,7 @@ def fit_ggefs_nonnegative(
     n_landmarks: int | None = None,
     key: Array | None = None,
     tol: Scalar = 1e-4,
-    max_iter: Scalar = 10_000,
+    max_iter: Scalar = 20_000,
     history: int = 0,
 ) -> Selection:
     """GGEFS as its ancestors would solve it, with Lagrange multipliers for W, H ≥ 0.
@@ -68,9 +79,9 @@ def fit_ggefs_nonnegative(
         structure: As in `fit_ggefs`.
         n_landmarks: As in `fit_ggefs`.
         key: As in `fit_ggefs`.
-        tol: The relative change in the objective, over ten steps, at which to stop.
+        tol: The relative change in the objective, over fifty steps, at which to stop.
         max_iter: The limit on steps.
-        history: How many checks (one in ten steps) to record in `info.history`.
+        history: How many checks (one in fifty steps) to record in `info.history`.
     """
     (n, d), k = X.shape, check_components(X, n_components)
     reserve(8 * n * d, X.dtype, f"GGEFS on {n:,} × {d:,} samples", "use fewer samples or features")
@@ -83,14 +94,14 @@ def fit_ggefs_nonnegative(
     def step(point: Pair, before: Pair, momentum: Array) -> tuple[Pair, Array]:
         W, H = (ahead(now, old, momentum) for now, old in zip(point, before, strict=True))
         W = update_weights(W, H, G, K, alpha, beta, p, rho)
-        GW, KW = jnp.subtract(*G(W)), jnp.subtract(*K(W))
+        GW, KW = G.signed(W), K.signed(W)
         H = update_decoder(H, GW.T, W.T @ GW)
         loss = energy + jnp.sum(H * (W.T @ GW @ H - 2 * GW.T))
         penalties = alpha * jnp.sum(W * KW) + beta * jnp.sum(row_norms(W) ** p)
         return (W, H), loss + penalties + rho / 2 * jnp.sum(add_diagonal(W.T @ W, -1) ** 2)
 
     W = nonnegative_start(X, k)
-    (W, H), info = descend(step, (W, W.T), tol=tol, max_iter=max_iter, history=history, block=10)
+    (W, H), info = descend(step, (W, W.T), tol=tol, max_iter=max_iter, history=history, block=50)
     down, up = _gradient_parts(W, H, G, K, alpha, rho)
     wanted = row_norms(jnp.maximum(up - down, 0))
     demand = jnp.where(wanted > 0, wanted, -row_norms(up - down))
@@ -119,8 +130,8 @@ def update_decoder(H: Array, cross: Array, inner: Array) -> Array:
 
 def _gradient_parts(W: Array, H: Array, G: Split, K: Split, alpha: Array, rho: Array) -> Pair:
     """Half the smooth terms' gradient in W, as the difference of two non-negative arrays."""
-    (G_plus, G_minus), (K_plus, K_minus), outer = G(W), K(W), H @ H.T
-    pull_plus, pull_minus = _signs(jnp.subtract(*G(H.T)))
+    (G_plus, G_minus), (K_plus, K_minus), outer = G.parts(W), K.parts(W), H @ H.T
+    pull_plus, pull_minus = _signs(G.signed(H.T))
     down = G_plus @ outer + pull_minus + alpha * K_plus + rho * W @ (W.T @ W)
     return down, G_minus @ outer + pull_plus + alpha * K_minus + rho * W
 
@@ -143,16 +154,11 @@ def _splits(
 
 
 def _split_matrix(A: Array) -> Split:
-    plus, minus = _signs(A)
-    return lambda W: (plus @ W, minus @ W)
+    size = jnp.abs(A)
+    return Split(lambda W: A @ W, lambda W: size @ W)
 
 
 def _split_factor(B: Array) -> Split:
     """(BᵀB)± = (|B|ᵀ|B| ± BᵀB)/2, applied without forming it."""
     size = jnp.abs(B)
-
-    def apply(W: Array) -> Pair:
-        total, signed = size.T @ (size @ W), B.T @ (B @ W)
-        return jnp.maximum(total + signed, 0) / 2, jnp.maximum(total - signed, 0) / 2
-
-    return apply
+    return Split(lambda W: ((B @ W).T @ B).T, lambda W: ((size @ W).T @ size).T)
