@@ -80,7 +80,11 @@ def nearest(
         allowed = own[:, None] != everyone[None, :]
         if classes is not None:
             allowed &= (classes[own][:, None] == classes[None, :]) == same
-        negated, index = lax.top_k(jnp.where(allowed, -squared_distances(rows, X), -jnp.inf), k)
+        squares = jnp.where(allowed, squared_distances(rows, X), jnp.inf)
+        # Ties with the k-th, common in discrete data, go by index and not by rounding.
+        last = -lax.top_k(-squares, k)[0][:, -1:]
+        tied = jnp.abs(squares - last) <= 32 * epsilon(X) * jnp.sum(rows**2, axis=1)[:, None]
+        negated, index = lax.top_k(-jnp.where(tied, last, squares), k)
         return index, -negated
 
     return map_rows(search, X, everyone, block=block_rows(len(X)))

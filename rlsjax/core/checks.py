@@ -25,13 +25,12 @@ SETTINGS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "n_features": _POSITIVE,
     "p": (lambda v: (v > 0) & (v <= 2), "in (0, 2]"),
     "fisher": (lambda v: (v >= 0) & (v <= 1), "in [0, 1]"),
-    "fraction": (lambda v: (v > 0) & (v <= 1), "in (0, 1]"),
 }
 
 # Static counts. Static choices are the arguments annotated with `Literal` or `bool`.
 COUNTS = (
     *("n_classes", "n_clusters", "n_components", "n_pca", "n_neighbors", "n_pairs"),
-    *("n_landmarks", "n_init", "n_folds", "degree"),
+    *("n_landmarks", "n_init", "n_folds", "degree", "n_subsamples", "n_samples"),
 )
 
 
