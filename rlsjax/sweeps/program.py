@@ -1,6 +1,7 @@
 """The swept function, traced once, and its evaluation on a box of grid points."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from rlsjax.sweeps import jaxprs
 from rlsjax.sweeps.jaxprs import is_key
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Program:
     """What `fn` computes at one point. Two are equal if they compute the same from their inputs.
 
@@ -23,9 +24,18 @@ class Program:
     the grid axis of each input, or None.
     """
 
-    jaxpr: Any = dataclasses.field(compare=False)
-    signature: Any
+    jaxpr: Any
     axes: tuple[int | None, ...]
+
+    @functools.cached_property
+    def _signature(self) -> Any:
+        return jaxprs.signature(self.jaxpr), self.axes
+
+    def __hash__(self) -> int:
+        return hash(self._signature)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._signature == other._signature
 
     def on_box(self, inputs: Sequence[Array], box: Sequence[Array]) -> list[Array]:
         """Each output at the product of the index vectors `box`, flattened to one leading axis.
@@ -109,7 +119,7 @@ def trace(fn: Callable[..., Any], grid: Mapping[str, Any], args: tuple[Any, ...]
     jaxpr = jaxprs.with_constants_as_inputs(closed)
     shared = [*closed.consts, *data.values()]
     swept = [axis for axis, value in enumerate(values) for _ in jax.tree.leaves(value)]
-    program = Program(jaxpr, jaxprs.signature(jaxpr), (*[None] * len(shared), *swept))
+    program = Program(jaxpr, (*[None] * len(shared), *swept))
     shape = tuple(len(jax.tree.leaves(value)[0]) for value in values)
     inputs = shared + jax.tree.leaves(values)
     return Job(program, inputs, leaves, jaxprs.constants(closed), grid, shape, result)
