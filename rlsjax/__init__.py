@@ -1,17 +1,36 @@
 """Certified JAX solvers for representation-based dimensionality reduction."""
 
+from rlsjax.classify import (
+    crc_classify,
+    kernel_ridge_classify,
+    ridge_classify,
+    src_classify,
+    src_concentration,
+)
 from rlsjax.cluster import Clustering, kmeans, spectral_cluster
 from rlsjax.core.info import ConvergenceWarning, History, Info, Status
 from rlsjax.graphs import neighbor_graph
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
+from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
 from rlsjax.projection.embedding import Projection, fit_embedding, transform
+from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
+from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
 from rlsjax.projection.rlsdp import fit_rlsdp, prepare_rlsdp, solve_rlsdp
 from rlsjax.selection.ggefs import fit_ggefs, prepare_ggefs, solve_ggefs
+from rlsjax.selection.gloss import fit_gloss
+from rlsjax.selection.mcfs import fit_mcfs
+from rlsjax.selection.ndfs import fit_ndfs
+from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
 from rlsjax.selection.ranking import Selection
+from rlsjax.selection.rfs import fit_rfs
+from rlsjax.selection.simple import fit_laplacian_score, fit_random, fit_variance
+from rlsjax.selection.udfs import fit_udfs
 from rlsjax.solvers.l2p import l2p_regression
 from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
 from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
 from rlsjax.solvers.ridge import Code, ridge_code, ridge_graph
+from rlsjax.sweeps import sweep
+from rlsjax.tune import selection_frequency, tune_rlsdp
 
 __all__ = [
     "Clustering",
@@ -25,9 +44,33 @@ __all__ = [
     "Selection",
     "Status",
     "clustering_accuracy",
+    "crc_classify",
+    "fit_crp",
     "fit_embedding",
     "fit_ggefs",
+    "fit_ggefs_nonnegative",
+    "fit_gloss",
+    "fit_kernel_lda",
+    "fit_kernel_pca",
+    "fit_kernel_rlsdp",
+    "fit_laplacian_score",
+    "fit_lda",
+    "fit_lpp",
+    "fit_lrspp",
+    "fit_mcfs",
+    "fit_mfa",
+    "fit_ndfs",
+    "fit_npe",
+    "fit_pca",
+    "fit_random",
+    "fit_rfs",
     "fit_rlsdp",
+    "fit_spp",
+    "fit_srcdp",
+    "fit_udfs",
+    "fit_udp",
+    "fit_variance",
+    "kernel_ridge_classify",
     "kmeans",
     "l2p_regression",
     "lasso_code",
@@ -41,10 +84,16 @@ __all__ = [
     "nn_accuracy",
     "prepare_ggefs",
     "prepare_rlsdp",
+    "ridge_classify",
     "ridge_code",
     "ridge_graph",
+    "selection_frequency",
     "solve_ggefs",
     "solve_rlsdp",
     "spectral_cluster",
+    "src_classify",
+    "src_concentration",
+    "sweep",
     "transform",
+    "tune_rlsdp",
 ]

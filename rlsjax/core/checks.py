@@ -25,6 +25,7 @@ SETTINGS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "n_features": _POSITIVE,
     "p": (lambda v: (v > 0) & (v <= 2), "in (0, 2]"),
     "fisher": (lambda v: (v >= 0) & (v <= 1), "in [0, 1]"),
+    "fraction": (lambda v: (v > 0) & (v <= 1), "in (0, 1]"),
 }
 
 # Static counts. Static choices are the arguments annotated with `Literal` or `bool`.
