@@ -78,10 +78,9 @@ def write_curves(
     runs = runs[runs.setting == "default"]
     width, columns = (COLUMN, 3) if len(metrics) == 1 else (PAGE, 5)
     with figure(path, (width, 2.3 + 0.17 * -(-len(methods) // columns))) as canvas:
-        lines = {}
-        for axes, metric in zip(
-            canvas.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
-        ):
+        lines: dict[str, Any] = {}
+        panels = canvas.subplots(1, len(metrics), squeeze=False)[0]
+        for axes, metric in zip(panels, metrics, strict=True):
             lines |= draw_curves(axes, runs[runs.metric == metric], methods)
             axes.set(xlabel=xlabel, ylabel=f"{metric} (%)")
         legend(canvas, lines, columns)

@@ -108,7 +108,8 @@ def write_csv(frame: pd.DataFrame, file: Path) -> None:
     def inert(cell: Any) -> Any:
         return "'" + cell if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
-    frame.astype(object).map(inert).to_csv(file, index=False, float_format="%.6g")
+    text = frame.select_dtypes(exclude="number")
+    frame.assign(**text.map(inert)).to_csv(file, index=False, float_format="%.6g")
 
 
 def write_latex(table: pd.DataFrame, notes: Sequence[str], file: Path) -> None:

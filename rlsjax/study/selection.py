@@ -97,10 +97,10 @@ def select(
 
     features = _write_features(folder, results, data.feature_names)
     troubles, failed = report.troubles(results)
-    runs = report.tidy(results)
     if y is None:
         notes = [f"No labels, so no scores. The best of {d} features are shown.", *troubles]
-        return report.Report(folder, _side_by_side(features), notes, runs, runs, failed, features)
+        table, nothing = _side_by_side(features), pd.DataFrame()
+        return report.Report(folder, table, notes, nothing, nothing, failed, features)
     metrics = ["ACC", "NMI", "1-NN"][: 2 + bool(splits)]
     where = "the file's own split" if data.split is not None else f"{len(splits)} fold(s)"
     notes = [
@@ -114,6 +114,7 @@ def select(
         * any(method.supervised for method in rivals),
         *troubles,
     ]
+    runs = report.tidy(results)
     table, summary = _write_scores(folder, runs, rivals, metrics, notes)
     return report.Report(folder, table, notes, runs, summary, failed, features)
 
@@ -170,8 +171,8 @@ class _Bench:
             if not np.isfinite(scores).all() or not scores.any():
                 raise ValueError("It gave no feature a finite score above zero.")
         else:
-            scores = -model.ranking_ if hasattr(model, "ranking_") else getattr(model, "scores_", 0)
-            if np.shape(scores) != (train.shape[1],):
+            found = -model.ranking_ if hasattr(model, "ranking_") else getattr(model, "scores_", 0)
+            if (scores := np.asarray(found)).shape != (train.shape[1],):
                 return _Fitted(output(model, train), output(model, test))
             order = np.argsort(-scores, kind="stable")  # NaN comes last
         return _Fitted(train[:, order], test[:, order], order, scores)
