@@ -29,7 +29,7 @@ from rlsjax.solvers.l2p import l2p_regression
 from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
 from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
 from rlsjax.solvers.ridge import Code, ridge_code, ridge_graph
-from rlsjax.sweeps import sweep
+from rlsjax.sweeps import read_sweep, sweep
 from rlsjax.tune import selection_frequency, tune_rlsdp
 
 __all__ = [
@@ -84,6 +84,7 @@ __all__ = [
     "nn_accuracy",
     "prepare_ggefs",
     "prepare_rlsdp",
+    "read_sweep",
     "ridge_classify",
     "ridge_code",
     "ridge_graph",
