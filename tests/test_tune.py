@@ -1,0 +1,189 @@
+"""`tune_rlsdp` against a literal NumPy cross-validation, and `selection_frequency`."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+
+from rlsjax import Status, transform
+from rlsjax.tune import GRID, _refine, _stratified_folds, selection_frequency, tune_rlsdp
+
+N, D, CLASSES = 24, 40, 12  # one shape, so one compilation
+KEY = jax.random.key(3)
+
+
+def samples(seed, sizes=(2,) * CLASSES, d=D):
+    """Classes in noise whose size differs from feature to feature."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    noise = rng.normal(size=(len(y), d)) * np.geomspace(0.3, 3, d)
+    return 2 + rng.normal(size=(len(sizes), d))[y] + noise, 3 * y - 5
+
+
+def unit(X):
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def literal_fit(X, y, equalized, lam, shrinkage, fisher, columns=False):
+    """RLSDP with d × d matrices, as the map from samples to unit-length projections."""
+    scale = (lambda A: (A - X.mean(axis=0)) / X.std(axis=0)) if columns else unit
+    same = y[:, None] == y
+    average = same / same.sum(axis=1)[:, None]
+    variance = (scale(X) - average @ scale(X)).var(axis=0)
+    weights = (variance / variance.mean() + 0.05) ** (-0.5 * equalized)
+    weights /= np.sqrt(np.sum((scale(X) * weights) ** 2) / len(X))
+    Z = scale(X) * weights
+    P = np.linalg.inv(Z @ Z.T + lam * np.eye(len(Z)))
+    R = Z - ((np.eye(len(Z)) - P / np.diag(P)[:, None]) * same) @ Z
+    within, between = Z - average @ Z, average @ Z - Z.mean(axis=0)
+    S = (1 - fisher) * R.T @ R + fisher * within.T @ within * np.sum(R**2) / np.sum(within**2)
+    S += shrinkage * np.trace(S) / min(Z.shape) * np.eye(len(S))
+    vectors = scipy.linalg.eigh(between.T @ between, S)[1][:, 1 - len(set(y)) :]
+    return lambda A: unit((scale(A) * weights - Z.mean(axis=0)) @ vectors)
+
+
+def literal_scores(X, y, folds, *settings, columns=False):
+    margins = []
+    for train, held in zip(folds["train"], folds["held"], strict=True):
+        project = literal_fit(X[train], y[train], *settings, columns)
+        cosines, same = project(X[held]) @ project(X[train]).T, y[held, None] == y[train]
+        margins += [np.where(same, cosines, -9).max(1) - np.where(same, -9, cosines).max(1)]
+    return scipy.special.expit(-np.array(margins) / 0.05).mean(), np.mean(np.array(margins) > 0)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _folds(y, count, key):
+    return _stratified_folds(y, count, key)
+
+
+def folds_of(y, count=5, key=KEY):
+    return jax.tree.map(np.asarray, _folds(y, count, key))
+
+
+def check_against_numpy(tuned, X, y, columns=False):
+    settings = [float(v) for v in (tuned.equalized, tuned.lam, tuned.shrinkage, tuned.fisher)]
+    loss, accuracy = literal_scores(X, y, folds_of(y), *settings, columns=columns)
+    assert tuned.info.converged
+    assert tuned.validation_loss == pytest.approx(loss, abs=1e-3)
+    assert tuned.validation_accuracy == pytest.approx(accuracy, abs=1e-6)
+    new = samples(99, d=X.shape[1])[0]
+    ours = unit(np.asarray(transform(tuned.model, new)))
+    theirs = literal_fit(X, y, *settings, columns)(new)
+    np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=2e-3)
+
+
+def test_two_samples_a_class_get_the_best_grid_point():
+    X, y = samples(0)
+    tuned, folds = tune_rlsdp(X, y, key=KEY), folds_of(y)
+    check_against_numpy(tuned, X, y)
+    table = [literal_scores(X, y, folds, *s)[0] for s in itertools.product([0, 1], *GRID.values())]
+    assert tuned.validation_loss == pytest.approx(min(table), abs=1e-3)
+
+
+def test_shuffled_labels_validate_near_chance():
+    rng = np.random.default_rng(0)
+    runs = [tune_rlsdp(X, rng.permutation(y), key=KEY) for X, y in map(samples, range(8))]
+    assert np.mean([tuned.validation_accuracy for tuned in runs]) < 2 / CLASSES
+
+
+def test_units_constant_columns_duplicates_and_lone_samples():
+    X, y = samples(1, sizes=(1, 1, 1, 5, *[2] * 8))
+    X[:, :3], X[0] = 0, X[1]
+    a, b = (tune_rlsdp(X * factor, y, key=KEY) for factor in (1, 2.0**40))
+    assert a.info.converged
+    assert not np.asarray(a.model.components)[:, :3].any()
+    np.testing.assert_allclose(a[1:7], b[1:7], atol=1e-5)
+
+
+def test_refinement_beats_the_grid_and_keeps_a_given_setting():
+    X, y = samples(2, sizes=(4,) * 6, d=8)
+    tuned = tune_rlsdp(X, y, key=KEY, lam=0.05, fisher=0.5, refine=True, normalize="columns")
+    assert (tuned.lam, tuned.fisher) == (np.float32(0.05), 0.5)
+    check_against_numpy(tuned, X, y, columns=True)
+    table = [
+        literal_scores(X, y, folds_of(y), equalized, 0.05, shrinkage, 0.5, columns=True)[0]
+        for equalized, shrinkage in itertools.product([0, 1], GRID["shrinkage"])
+    ]
+    assert tuned.validation_loss < min(table) - 1e-5
+
+
+def test_refinement_finds_a_known_minimum():
+    def bowl(s):
+        distance = jnp.log(s["lam"] / 0.03) ** 2 + 30 * (s["fisher"] - 0.7) ** 2
+        return jnp.stack([distance / 30, 0])
+
+    found, _ = jax.jit(lambda s: _refine(bowl, s))({"lam": 0.1, "fisher": 0.5})
+    np.testing.assert_allclose([found["lam"], found["fisher"]], [0.03, 0.7], rtol=0.02)
+
+
+def test_folds_are_disjoint_stratified_and_follow_the_key():
+    _, y = samples(0, sizes=(10, 7, 5, 2))
+    folds = folds_of(y)
+    assert len(np.unique(folds["held"])) == folds["held"].size == 20
+    for train, held in zip(folds["train"], folds["held"], strict=True):
+        assert sorted([*train, *held]) == list(range(N))
+        assert set(y[train]) == set(y)
+        assert np.sum(y[held] == y.min()) == 2
+    assert (folds["held"] != folds_of(y, key=jax.random.key(4))["held"]).any()
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        (np.arange(N), {}, "class with 2 samples"),
+        (np.zeros(N), {}, "at least 2 classes"),
+        (np.arange(N) % 3, {"n_folds": 1}, "at least 2 folds"),
+        (np.arange(N) % 3, {"n_folds": 25}, "at most 24"),
+        (np.arange(N) % 3, {"fisher": 2}, "fisher must be"),
+    ],
+)
+def test_tuning_explains_what_it_cannot_do(y, options, message):
+    with pytest.raises(ValueError, match=message):
+        tune_rlsdp(samples(0)[0], y, **options)
+
+
+def planted():
+    """Columns 4 to 9 share two factors, column 0 is constant and the rest are noise."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 14))
+    X[:, 4:10] = np.repeat(rng.normal(size=(80, 2)), 3, axis=1) + 0.2 * X[:, 4:10]
+    X[:, 0] = 5
+    return X
+
+
+def frequencies(n_features, seed=0):
+    options = {"n_components": 2, "n_subsamples": 8, "n_samples": 50, "beta": 0.01}
+    return selection_frequency(
+        planted(), n_features=n_features, key=jax.random.key(seed), **options
+    )
+
+
+def test_planted_features_are_always_selected_and_noise_only_sometimes():
+    result = frequencies(8)
+    scores = np.asarray(result.scores)
+    assert result.info.status == Status.CONVERGED
+    assert set(result.order[:6].tolist()) == set(range(4, 10))
+    np.testing.assert_array_equal(scores[4:10], 1)
+    assert scores.sum() == 8
+    assert ((scores > 0) & (scores < 1)).sum() >= 4
+    assert (np.diff(scores[result.order]) <= 0).all()
+    assert (scores != frequencies(8, seed=1).scores).any()
+
+
+def test_a_constant_column_is_never_selected():
+    result = frequencies(14)
+    np.testing.assert_array_equal(result.scores, np.arange(14) > 0)
+    assert set(result.order[:6].tolist()) == set(range(4, 10))  # ties go by mean rank
+    assert result.order[-1] == 0
+
+
+def test_frequency_explains_what_it_cannot_do():
+    with pytest.raises(ValueError, match="at most 14"):
+        frequencies(15)
+    with pytest.raises(ValueError, match="at most 80"):
+        selection_frequency(planted(), n_features=3, n_components=2, n_samples=81)
