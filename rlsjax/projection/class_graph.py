@@ -8,30 +8,54 @@ from jax import Array, lax
 
 from rlsjax.core.classes import Classes, same_class, tile_by_class
 from rlsjax.core.info import Info, closed_form
+from rlsjax.core.linalg import gram
 from rlsjax.core.loop import in_blocks
-from rlsjax.solvers.ridge import hat_factor, ridge_graph
+from rlsjax.solvers.ridge import graph_factor
+
+_BAND = 32
 
 
 def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array, Info]:
     """W_c X and its report, in memory linear in n once n is a few times d.
 
-    With H = QQᵀ the ridge hat matrix and h its diagonal, row i is (qᵢ Σⱼ qⱼᵀxⱼ − hᵢxᵢ) / (1 − hᵢ),
-    summed over the samples j of i's class.
+    The ridge graph is Wᵢⱼ = sᵢ qᵢ·qⱼ, so row i is sᵢ (qᵢ Σⱼ qⱼᵀxⱼ − ‖qᵢ‖² xᵢ), summed over the
+    samples j of i's class.
     """
     (n, d), mesh = X.shape, jax.typeof(X).sharding.mesh
-    sharded = mesh.size > 1 and not mesh.manual_axes and n % mesh.size == 0
-    if n <= 3 * d:
-        W, info = ridge_graph(X, lam=lam)
-        return jnp.where(same_class(classes), W, 0) @ X, info
-    Q, h, error = hat_factor(X, lam)
-    if sharded:
+    Q, scale, error = graph_factor(X, lam)
+
+    def by_all_pairs() -> Array:
+        return jnp.where(same_class(classes), gram(Q), 0) @ X
+
+    if n <= 8 * _BAND:
+        total = by_all_pairs()
+    elif n <= 3 * d:
+        small = classes.sizes.max() <= _BAND
+        total = lax.cond(small, lambda: _by_band(Q, X, classes.index), by_all_pairs)
+    elif mesh.size > 1 and not mesh.manual_axes and n % mesh.size == 0:
         local = functools.partial(_by_tables, n_classes=len(classes.sizes), axes=mesh.axis_names)
         rows = jax.P(mesh.axis_names)
         spread = jax.shard_map(local, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
         total = spread(Q, X, classes.index)
     else:
         total = _by_sorted_blocks(Q, X, classes.index)
-    return (total - h[:, None] * X) / (1 - h)[:, None], closed_form(error)
+    return scale[:, None] * (total - jnp.sum(Q * Q, axis=1)[:, None] * X), closed_form(error)
+
+
+def _by_band(Q: Array, X: Array, index: Array) -> Array:
+    """(QQᵀ on same-class pairs) X when no class is larger than `_BAND`.
+
+    Once sorted, each class lies wholly in the window of two blocks that starts at its first block.
+    """
+    order = jnp.argsort(index)
+    starts = jnp.arange(0, len(X), _BAND)[:, None]
+    windows = starts + jnp.arange(2 * _BAND)[None, :]
+    members = order[jnp.minimum(windows, len(X) - 1)]
+    labels = jnp.where(windows < len(X), index[members], -1)
+    q = Q[members]
+    pairs = jnp.where(labels[:, :, None] == labels[:, None, :], q @ q.mT, 0)
+    window = jnp.searchsorted(index[order], index) // _BAND
+    return (pairs @ X[members])[window, jnp.argsort(order) - window * _BAND]
 
 
 def _by_sorted_blocks(Q: Array, X: Array, index: Array) -> Array:

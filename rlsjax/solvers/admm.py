@@ -47,6 +47,12 @@ class State(NamedTuple):
     dual: Array
 
 
+class _Pace(NamedTuple):
+    steps: Array
+    best: Array  # the least gap so far
+    stalls: Array  # checks that did not improve on it
+
+
 def _rho_sparse(gamma: Array) -> Array:
     return jnp.maximum(10 * gamma, 3)
 
@@ -94,8 +100,6 @@ def run(
     lam, D, squares = lam * scale, U * sigma[None, :], sigma[None, :] ** 2
     rho_sparse = _rho_sparse(gamma)
     rho = RHO_NUCLEAR + rho_sparse
-    # From γ = 1 on it is the l1 split that converges slowly, and it needs no `eigh`.
-    inner = jnp.where(gamma >= 1, 5, 1)
     shrink = shrink_singular_values_by_products if by_products else shrink_singular_values
 
     def step(carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -125,9 +129,12 @@ def run(
             dual=rho * correction,
         ), V
 
-    def advance(carry: tuple[State, Array], left: Array) -> tuple[tuple[State, Array], Progress]:
-        state, done = carry
+    def advance(carry: tuple[State, _Pace], left: Array) -> tuple[tuple[State, _Pace], Progress]:
+        state, pace = carry
         steps = jnp.minimum(left, CHECK_EVERY)
+        # From γ = 1 on it is the l1 split that converges slowly, so the costly thresholding can
+        # wait for five steps. That may cycle, which plain ADMM cannot: go over to it on a stall.
+        inner = jnp.where((gamma >= 1) & (pace.stalls < 3), 5, 1)
 
         def cycle(carry: tuple[State, Array]) -> tuple[State, Array]:
             state, todo = carry
@@ -140,10 +147,14 @@ def run(
         state, _ = repeat(cycle, (state, steps), -(-steps // inner))
         exact = (steps == left) | (history > 0)
         objective, gap = _certify(problem, state, lam, gamma, jnp.where(exact, jnp.inf, tol))
-        state = _rebalance(state, done < 1000)  # ADMM's guarantee needs parameters that settle
-        return (state, done + steps), Progress(objective, gap, steps)
+        state = _rebalance(
+            state, pace.steps < 1000
+        )  # ADMM's guarantee needs parameters that settle
+        stalls = pace.stalls + (gap > 0.97 * pace.best)
+        pace = _Pace(pace.steps + steps, jnp.minimum(gap, pace.best), stalls)
+        return (state, pace), Progress(objective, gap, steps)
 
-    carry = (state, jnp.int32(0))
+    carry = state, _Pace(jnp.int32(0), jnp.full_like(tol, jnp.inf), jnp.int32(0))
     (state, _), info = iterate(advance, carry, tol=tol, max_iter=max_iter, history=history)
     return state, info
 

@@ -94,12 +94,8 @@ def ridge_graph(
     if method == "cg":
         others = ~jnp.eye(n, dtype=bool)
         return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)
-    if n <= d:
-        L, error = gram_factor(X, lam)
-        P = gram(forward(L, jnp.eye(n, dtype=X.dtype)).T)
-        return Code(zero_diagonal(-P / jnp.diagonal(P)[:, None]), closed_form(error))
-    Q, leverage, error = hat_factor(X, lam)
-    return Code(zero_diagonal(gram(Q) / (1 - leverage)[:, None]), closed_form(error))
+    Q, scale, error = graph_factor(X, lam)
+    return Code(zero_diagonal(scale[:, None] * gram(Q)), closed_form(error))
 
 
 def ridge_operator(dictionary: Array, lam: Array) -> tuple[Array, Array, Array]:
@@ -120,12 +116,18 @@ def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array
     return backward(L, forward(L, A.T @ Y)), error
 
 
-def hat_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
-    """Q with QQᵀ = X(XᵀX + λI)⁻¹Xᵀ, that matrix's diagonal, and the error of 1 − diagonal."""
-    L, error = gram_factor(X.T, lam)
-    Q = X @ forward(L, jnp.eye(len(L), dtype=X.dtype)).T
-    leverage = jnp.sum(Q * Q, axis=1)
-    return Q, leverage, error + lax.stop_gradient(epsilon(X) / jnp.abs(1 - leverage).min())
+def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
+    """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error."""
+    n, d = X.shape
+    L, error = gram_factor(X if n <= d else X.T, lam)
+    eye = jnp.eye(len(L), dtype=X.dtype)
+    if n <= d:
+        Q = forward(L, eye).T
+        return Q, -1 / jnp.sum(Q * Q, axis=1), error
+    # A product with the inverse is faster for many rows, and unlike a solve it can be sharded.
+    Q = forward(L, X.T).T if n <= 3 * d else X @ forward(L, eye).T
+    rest = 1 - jnp.sum(Q * Q, axis=1)
+    return Q, 1 / rest, error + lax.stop_gradient(epsilon(X) / jnp.abs(rest).min())
 
 
 def _conjugate_gradients(

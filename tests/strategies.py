@@ -1,0 +1,46 @@
+"""What the property tests draw: seeds, scales and conditioning, over a few fixed shapes."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+WIDE, TALL = (12, 20), (30, 6)
+
+seeds = st.integers(0, 2**31 - 1).map(np.random.default_rng)
+scales = st.sampled_from([1e-3, 1.0, 255.0])
+conditions = st.sampled_from([1.0, 10.0, 100.0])
+
+
+def orthonormal(rng, n, k):
+    return np.linalg.qr(rng.normal(size=(n, k)))[0]
+
+
+def matrix(rng, shape, condition=10.0):
+    """A random matrix with this condition number and rows of about unit length."""
+    rank = min(shape)
+    spectrum = np.geomspace(1, 1 / condition, rank)
+    X = (orthonormal(rng, shape[0], rank) * spectrum) @ orthonormal(rng, shape[1], rank).T
+    return X * np.sqrt(shape[0]) / np.linalg.norm(X)
+
+
+def labelled(rng, shape, classes=3, separation=1.5):
+    y = np.arange(shape[0]) % classes
+    return rng.normal(size=shape) + separation * rng.normal(size=(classes, shape[1]))[y] + 1, y
+
+
+def subspaces(rng, count=3, size=10, rank=2, d=20):
+    """Unit rows from independent subspaces, and which one each came from."""
+    X = np.vstack(
+        [rng.normal(size=(size, rank)) @ rng.normal(size=(rank, d)) for _ in range(count)]
+    )
+    return X / np.linalg.norm(X, axis=1, keepdims=True), np.repeat(np.arange(count), size)
+
+
+def assert_close(actual, expected, tolerance):
+    """Equal to within `tolerance` of the largest expected entry."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def by_precision(dtype, single, double):
+    return single if dtype == np.float32 else double
