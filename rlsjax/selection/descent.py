@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.info import Info
-from rlsjax.core.linalg import divide, leading_directions, row_norms
+from rlsjax.core.linalg import divide, epsilon, leading_directions, row_norms
 from rlsjax.core.loop import Progress, iterate, repeat
 
 T = TypeVar("T")
@@ -18,8 +18,10 @@ class _State(NamedTuple):
     point: Any
     previous: Any
     objective: Array
+    lowest: Array  # what is reported: `objective`, but for its rounding noise
     streak: Array  # steps since the last one that was refused
-    change: Array
+    fall: Array  # of the objective over the last block, relative
+    failure: Array  # the relative rise of a refused step that had no momentum
 
 
 def descend(
@@ -34,30 +36,39 @@ def descend(
     """Repeat `step(point, previous, momentum)`, which returns a new point and its objective.
 
     The step must descend when its momentum is 0. Momentum grows as in Nesterov's method; a step
-    that raises the objective is refused and sets it back to 0. `info.error` is the objective's
-    relative fall over the last `block` steps, and no less than the rise of any refused one.
+    that raises the objective by more than rounding is refused and sets it back to 0. `info.error`
+    is the objective's relative fall over `block` steps: the larger of the last two, because
+    progress dips after a refusal. If even a step without momentum is refused, its rise counts too.
     """
 
     def attempt(state: _State) -> _State:
-        point, previous, objective, streak, change = state
+        point, previous, objective, lowest, streak, fall, _ = state
         candidate, value = step(point, previous, streak / (streak + 3))
+        # Slow methods gain less in a step than float32 resolves, so noise must not refuse it.
+        level = value <= objective + 100 * epsilon(tol) * jnp.abs(objective)
+        risen = value > lowest + epsilon(tol) ** 0.5 * jnp.abs(lowest)
         # NaN without momentum is a real failure, so it is kept and reported.
-        accept = jnp.where(streak > 0, value <= objective, ~(value > objective))
+        accept = ~risen & (level | (streak == 0))
         moved = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, point)
-        relative = jnp.abs(divide(objective - value, value))
-        relative = jnp.where(relative < 1, relative, 1)
-        change = jnp.where(accept, change + relative, jnp.maximum(change, relative))
-        streak = jnp.where(accept & jnp.isfinite(objective), streak + 1, 0)
-        return _State(moved, point, jnp.where(accept, value, objective), streak, change)
+        failure = jnp.where(accept | (streak > 0), 0, relative(value, lowest))
+        streak = jnp.where(accept & jnp.isfinite(lowest), streak + 1, 0)
+        objective = jnp.where(accept, value, objective)
+        return _State(
+            moved, point, objective, jnp.minimum(objective, lowest), streak, fall, failure
+        )
+
+    def relative(high: Array, low: Array) -> Array:
+        return jnp.where(jnp.isinf(high), 1, divide(high - low, jnp.abs(high)))
 
     def advance(state: _State, left: Array) -> tuple[_State, Progress]:
         steps = jnp.minimum(left, block)
-        after = repeat(attempt, state._replace(change=zero), steps)
-        stuck = after.objective >= state.objective
-        return after, Progress(after.objective, after.change * block / steps, steps, stuck)
+        after = repeat(attempt, state, steps)
+        after = after._replace(fall=relative(state.lowest, after.lowest))
+        fall = jnp.maximum(state.fall, after.fall)
+        return after, Progress(after.lowest, jnp.maximum(fall, after.failure), steps, fall == 0)
 
     zero = jnp.zeros((), tol.dtype)
-    state = _State(start, start, jnp.inf + zero, zero, zero)
+    state = _State(start, start, jnp.inf + zero, jnp.inf + zero, zero, zero, zero)
     state, info = iterate(advance, state, tol=tol, max_iter=max_iter, history=history)
     return state.point, info
 

@@ -45,7 +45,7 @@ def fit_ggefs_nonnegative(
     structure: Structure = "reconstruction",
     n_landmarks: int | None = None,
     key: Array | None = None,
-    tol: Scalar = 1e-4,
+    tol: Scalar = 1e-3,
     max_iter: Scalar = 20_000,
     history: int = 0,
 ) -> Selection:
@@ -79,15 +79,15 @@ def fit_ggefs_nonnegative(
         structure: As in `fit_ggefs`.
         n_landmarks: As in `fit_ggefs`.
         key: As in `fit_ggefs`.
-        tol: The relative change in the objective, over fifty steps, at which to stop.
+        tol: The relative change in the objective, over fifty steps, at which to stop. The updates
+            creep: on wide data, rows go on vanishing for thousands of steps past the default.
         max_iter: The limit on steps.
         history: How many checks (one in fifty steps) to record in `info.history`.
     """
     (n, d), k = X.shape, check_components(X, n_components)
     reserve(8 * n * d, X.dtype, f"GGEFS on {n:,} × {d:,} samples", "use fewer samples or features")
     X = unit_columns(X)
-    energy = X.any(axis=0).sum().astype(X.dtype)
-    rho = energy + 10 if rho is None else rho
+    rho = X.any(axis=0).sum().astype(X.dtype) + 10 if rho is None else rho
     V, landmarks, graph_info = sample_graph(X, graph, n_landmarks, key)
     G, K = _splits(X, V, structure, landmarks)
 
@@ -96,7 +96,7 @@ def fit_ggefs_nonnegative(
         W = update_weights(W, H, G, K, alpha, beta, p, rho)
         GW, KW = G.signed(W), K.signed(W)
         H = update_decoder(H, GW.T, W.T @ GW)
-        loss = energy + jnp.sum(H * (W.T @ GW @ H - 2 * GW.T))
+        loss = jnp.sum((X - X @ W @ H) ** 2)  # expanding the square would cost float32 two digits
         penalties = alpha * jnp.sum(W * KW) + beta * jnp.sum(row_norms(W) ** p)
         return (W, H), loss + penalties + rho / 2 * jnp.sum(add_diagonal(W.T @ W, -1) ** 2)
 
