@@ -1,0 +1,253 @@
+"""Every projection against its paper's scatters in literal NumPy, or against scikit-learn."""
+
+import itertools
+
+import cvxpy as cp
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA, KernelPCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Lasso
+
+from experiments.data import unit_rows
+from rlsjax import ConvergenceWarning, Status, lrsp_graph, transform
+from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
+from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
+from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
+
+N = 24
+
+
+def problem(d=30, n=N):
+    """Unequal, shuffled classes, the last smaller than a neighbourhood."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat([0, 1, 2], [n - 12, 8, 4]))
+    return 1 + rng.normal(size=(3, d))[y] + rng.normal(size=(n, d)), 3 * y - 1
+
+
+def square(R):
+    return R.T @ R
+
+
+def total(X):
+    return square(X - X.mean(axis=0))
+
+
+def pair_scatter(X, linked):
+    return sum(w * np.outer(X[i] - X[j], X[i] - X[j]) for (i, j), w in np.ndenumerate(linked)) / 2
+
+
+def neighbours(X, allowed=True):
+    distances = np.where(allowed & ~np.eye(len(X), dtype=bool), cdist(X, X), np.inf)
+    return (distances.argsort(axis=1).argsort(axis=1) < 5) & np.isfinite(distances)
+
+
+def leave_one_out(X, code):
+    return np.array([np.insert(code(x, np.delete(X, i, 0)), i, 0) for i, x in enumerate(X)])
+
+
+def ridge(x, D):
+    return D @ np.linalg.solve(D.T @ D + 1e-2 * np.eye(len(x)), x)
+
+
+def lasso(x, D):
+    return (
+        Lasso(1e-2 / (2 * len(x)), fit_intercept=False, tol=1e-12, max_iter=10**6).fit(D.T, x).coef_
+    )
+
+
+def affine_lasso(x, D):
+    w = cp.Variable(len(D))
+    cp.Problem(cp.Minimize(cp.sum_squares(x - w @ D) + 1e-2 * cp.norm1(w)), [cp.sum(w) == 1]).solve(
+        cp.CLARABEL
+    )
+    return w.value
+
+
+def pca(X, y):
+    return total(X), None
+
+
+def lda(X, y):
+    within = sum(total(X[y == c]) for c in np.unique(y))
+    return total(X) - within, within
+
+
+def rlsdp(X, y):
+    return lda(X, y)[0], square(X - (leave_one_out(X, ridge) * (y[:, None] == y)) @ X)
+
+
+def lpp(X, y):
+    near, squares = neighbours(X), cdist(X, X, "sqeuclidean")
+    W = (near | near.T) * np.exp(-squares / squares[near].mean())
+    centred = X - np.average(X, axis=0, weights=W.sum(axis=1))
+    return centred.T @ np.diag(W.sum(axis=1)) @ centred, pair_scatter(X, W)
+
+
+def npe(X, y):
+    W = np.zeros((len(X), len(X)))
+    for i, near in enumerate(neighbours(X)):
+        G = square((X[near] - X[i]).T)
+        w = np.linalg.solve(G + 1e-3 * np.trace(G) * np.eye(5), np.ones(5))
+        W[i, near] = w / w.sum()
+    return total(X), square(X - W @ X)
+
+
+def udp(X, y):
+    local = neighbours(X) & neighbours(X).T
+    return (pair_scatter(X, ~local) + pair_scatter(X, local)) / len(X), pair_scatter(X, local)
+
+
+def mfa(X, y):
+    near, margin = neighbours(X, y[:, None] == y), np.zeros((len(X), len(X)), bool)
+    for c in np.unique(y):
+        pairs = itertools.product(np.flatnonzero(y == c), np.flatnonzero(y != c))
+        for i, j in sorted(pairs, key=lambda p: np.linalg.norm(X[p[0]] - X[p[1]]))[:20]:
+            margin[i, j] = margin[j, i] = True
+    return pair_scatter(X, margin), pair_scatter(X, near | near.T)
+
+
+def preserving(code):
+    return lambda X, y: (total(X), square(X - leave_one_out(X, code) @ X))
+
+
+def lrspp(X, y):
+    Z = X - X.mean(axis=0)
+    V = np.asarray(lrsp_graph(Z / np.sqrt(np.sum(Z**2) / len(Z))).weights)
+    return total(X), square(Z - V @ Z)
+
+
+def srcdp(X, y):
+    W = leave_one_out(X, lasso)
+    residuals = {c: X - (W * (y == c)) @ X for c in np.unique(y)}
+    between = sum(square(R[y != c]) for c, R in residuals.items()) / (len(residuals) - 1)
+    return between, sum(square(R[y == c]) for c, R in residuals.items())
+
+
+def solve(X, spread, compact):
+    """The top two eigenvalues and directions, at the default shrinkage."""
+    if compact is not None:
+        compact = compact + 0.3 * np.trace(compact) / min(X.shape) * np.eye(len(compact))
+    values, vectors = scipy.linalg.eigh(spread, compact)
+    return values[:-3:-1], vectors[:, :-3:-1]
+
+
+def assert_same_columns(actual, expected, tol=2e-3):
+    """Equal up to each column's sign."""
+    actual = np.asarray(actual) * np.sign(np.sum(np.asarray(actual) * expected, axis=0))
+    np.testing.assert_allclose(actual, expected, atol=tol * np.abs(expected).max())
+
+
+FAMILY = {
+    "pca": (fit_pca, {}, pca),
+    "lda": (fit_lda, {}, lda),
+    "lpp": (fit_lpp, {}, lpp),
+    "npe": (fit_npe, {}, npe),
+    "udp": (fit_udp, {}, udp),
+    "mfa": (fit_mfa, {}, mfa),
+    "spp": (fit_spp, {}, preserving(lasso)),
+    "affine spp": (fit_spp, {"sum_to_one": True}, preserving(affine_lasso)),
+    "crp": (fit_crp, {}, preserving(ridge)),
+    "lrspp": (fit_lrspp, {}, lrspp),
+    "srcdp": (fit_srcdp, {}, srcdp),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_solves_its_papers_eigenproblem(name):
+    (fit, settings, scatters), (X, y) = FAMILY[name], problem()
+    model = fit(X, y, n_components=2, **settings)
+    values, vectors = solve(X, *scatters(unit_rows(X), y))
+    assert model.info.converged
+    np.testing.assert_allclose(model.eigenvalues, values, rtol=5e-3)
+    assert_same_columns(model.components.T, vectors, 5e-3)
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_zero_and_duplicate_samples_and_other_units(name):
+    (fit, settings, _), (X, y) = FAMILY[name], problem()
+    X[0], X[2], y[2], X[:, 0] = 0, X[1], y[1], 0
+    model, scaled = (fit(factor * X, y, n_components=2, **settings) for factor in (1, 2.0**-70))
+    assert model.info.converged and (model.eigenvalues > 0).all()
+    assert not model.components[:, 0].any()
+    np.testing.assert_allclose(scaled.components, model.components, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fit", "settings"),
+    [(fit_spp, {"lam": 3}), (fit_srcdp, {"lam": 3}), (fit_lrspp, {"gamma": 1e3})],
+)
+def test_an_empty_graph_is_reported(fit, settings):
+    with pytest.warns(ConvergenceWarning, match="degenerate"):
+        assert fit(*problem(), n_components=2, **settings).info.status == Status.DEGENERATE
+
+
+def test_lrspp_is_pca_when_the_graph_rebuilds_every_sample():
+    X, y = problem()
+    X = X[:, :3] @ X[:3]
+    model = fit_lrspp(X, y, n_components=2, lam=100)
+    expected = PCA(2).fit(unit_rows(X)).components_
+    assert_same_columns(unit_rows(np.asarray(model.components)).T, expected.T)
+
+
+def test_crp_resolves_the_tiny_residuals_of_tall_data():
+    X, y = problem(d=4, n=1000)
+    model = fit_crp(X, n_components=2, lam=1e-2)
+    values, vectors = solve(X, *preserving(ridge)(unit_rows(X), y))
+    np.testing.assert_allclose(model.eigenvalues, values, rtol=2e-3)
+    assert_same_columns(model.components.T, vectors)
+
+
+def test_pca_and_lda_match_scikit_learn(x64):
+    X, y = problem(d=6)
+    model = fit_pca(X, normalize=None)
+    assert_same_columns(model.components.T, PCA().fit(X).components_.T, 1e-9)
+    expected = LinearDiscriminantAnalysis().fit(X, y).transform(X)
+    expected /= np.sqrt(np.diag(lda(expected, y)[1]))
+    assert_same_columns(transform(fit_lda(X, y, shrinkage=0, normalize=None), X), expected, 1e-9)
+
+
+def kernel_rows(X):
+    """Scaled and centred training and new samples, and the kernel's γ."""
+    rows, new = unit_rows(X), unit_rows(X[:5] + X[5:10])
+    mean = rows.mean(axis=0)
+    return rows - mean, new - mean, 1 / cdist(rows, rows, "sqeuclidean").mean()
+
+
+def test_kernel_pca_matches_scikit_learn_on_new_samples():
+    X, _ = problem()
+    rows, new, gamma = kernel_rows(X)
+    peer = KernelPCA(2, kernel="poly", gamma=gamma, degree=2).fit(rows)
+    length = np.sqrt(np.mean((1 + gamma * np.sum(rows**2, axis=1)) ** 2))
+    model = fit_kernel_pca(X, n_components=2, kernel="polynomial")
+    assert_same_columns(transform(model, X[:5] + X[5:10]), peer.transform(new) / length)
+
+
+@pytest.mark.parametrize(("fit", "scatters"), [(fit_kernel_lda, lda), (fit_kernel_rlsdp, rlsdp)])
+def test_kernel_fits_are_linear_fits_on_any_factor_of_the_kernel(fit, scatters):
+    X, y = problem()
+    rows, new, gamma = kernel_rows(X)
+    F = np.linalg.cholesky(np.exp(-gamma * cdist(rows, rows, "sqeuclidean")))
+    features = np.linalg.solve(F, np.exp(-gamma * cdist(rows, new, "sqeuclidean"))).T
+    expected = (features - F.mean(axis=0)) @ solve(F, *scatters(F, y))[1]
+    assert_same_columns(transform(fit(X, y), X[:5] + X[5:10]), expected)
+
+
+@pytest.mark.parametrize("fit", [fit_lpp, fit_npe, fit_udp, fit_mfa, fit_crp])
+def test_no_array_is_n_by_n(fit):
+    n = 7001
+    X, y = jax.ShapeDtypeStruct((n, 6), np.float32), jax.ShapeDtypeStruct((n,), np.int32)
+    program = str(jax.make_jaxpr(lambda X, y: fit(X, y, n_classes=3))(X, y))
+    assert f"[{n},6]" in program and f"{n},{n}]" not in program
+
+
+def test_impossible_counts_name_the_numbers():
+    with pytest.raises(ValueError, match=r"n_neighbors=24 .* 24 samples"):
+        fit_lpp(problem()[0], n_neighbors=N)
+    with pytest.raises(ValueError, match=r"n_components=3 .* 3 classes"):
+        fit_lda(*problem(), n_components=3)
+    with pytest.raises(ValueError, match="supervised"):
+        fit_mfa(problem()[0])
