@@ -1,8 +1,13 @@
 """Every test runs with x64 really off unless it asks for `x64` or `dtype`."""
 
+import importlib.metadata
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spinning BLAS threads starve parallel workers
+# The suite's time is compile time, so it asks for the quickest code generator there is.
+if importlib.metadata.version("jaxlib").startswith("0.9."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import hypothesis
 import jax

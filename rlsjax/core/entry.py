@@ -100,7 +100,8 @@ def _convert(args: Arguments, choices: dict[str, tuple[Any, ...]]) -> Arguments:
         earlier = name in ("graph", "init") and hasattr(args[name], "weights")
         args[name] = checks.as_matrix(name, args[name].weights if earlier else args[name])
     data = [args[name] for name in matrices if name not in ("graph", "init")]
-    dtype = checks.float_dtype(data + jax.tree.leaves([args.get("model"), args.get("prepared")]))
+    data += jax.tree.leaves([args.get("model"), args.get("prepared")])
+    dtype = checks.float_dtype(data or [args[name] for name in matrices])
     for name in given:
         if name in MATRICES and args[name].dtype != dtype:
             with np.errstate(over="ignore"):  # an overflow is reported as a non-finite entry

@@ -85,8 +85,15 @@ def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
     Under `vmap`, `lax.cond` always runs both branches. A loop of at most one pass runs only if
     some lane needs it.
     """
-    once = lambda carry: (jnp.zeros_like(condition), replace(carry[1]))  # noqa: E731
-    return lax.while_loop(lambda carry: carry[0], once, (condition, value))[1]
+    traced = jax.make_jaxpr(replace)(value)
+    closed_over, (leaves, tree) = lax.stop_gradient(traced.consts), jax.tree.flatten(value)
+
+    def once(carry: tuple[Array, list]) -> tuple[Array, list]:
+        # Tied to the carry, or XLA would hoist the work out of the loop and always do it.
+        _, inputs = lax.optimization_barrier((carry[0], closed_over))
+        return jnp.zeros_like(condition), jax.core.eval_jaxpr(traced.jaxpr, inputs, *carry[1])
+
+    return tree.unflatten(lax.while_loop(lambda carry: carry[0], once, (condition, leaves))[1])
 
 
 def on_cpu() -> bool:

@@ -53,8 +53,8 @@ def l2p_regression(
         method: Whether a step factors an n × n ("samples") or d × d ("features") matrix. "auto"
             takes the smaller.
         tol: By default 1e-4 in float32 and 1e-6 in float64. `info.error` is the last step's change
-            in √β‖wᵢ‖^(p/2) relative to the root of the objective; or, if p ≥ 1 and it is larger, the
-            largest relative growth of an entry of D, which at p = 1 bounds the dual infeasibility.
+            in √β‖wᵢ‖^(p/2) relative to the root of the objective; for p ≥ 1 it is at least the
+            largest relative growth of an entry of D, which at p = 1 is the dual infeasibility.
         max_iter: The limit on steps.
         init: (d, k) weights to start from, or an earlier result. For p < 1 zero rows stay zero.
         history: How many steps to record in `info.history`.

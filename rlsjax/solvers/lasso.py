@@ -208,7 +208,7 @@ def _exact(
         W, steps, cut = pivot_rows(column, W, c, mu, slack, left, capacity=capacity, batch=batch)
         c, loss = correlate(W)
         rounds = rounds + ~cut
-        return (W, c, rounds), Progress(*_certify(problem, W, c, loss), steps, rounds >= 6)
+        return (W, c, rounds), Progress(*_certify(problem, W, c, loss), steps, rounds >= 10)
 
     W, c, resume = jnp.zeros_like(b), b, None
     if start is not None:

@@ -29,11 +29,12 @@ BLOCK = 16  # sweeps applied by one product
 class _Row(NamedTuple):
     weights: Array  # (m,)
     correlation: Array  # (m,)
-    active: Array  # (m,) 1 where swept
+    active: Array  # (m,) the sign of each swept atom, else 0
     entering: Array  # the atom being moved
     turn: Array  # the atom whose column is needed: `entering`, or an active one that must leave
     steps: Array
     live: Array
+    spoilt: Array
 
 
 def _worst(weights: Array, correlation: Array, active: Array, limit: Array) -> tuple[Array, Array]:
@@ -51,28 +52,32 @@ def _step(
     w, c, j = row.weights, row.correlation, row.turn
     here, active = jnp.arange(len(w)) == j, row.active != 0
     leaving = j != row.entering
-    pivot = jnp.where(leaving, column[j] - 2, jnp.maximum(column[j], 8 * epsilon(w)))
+    # Curvature below its own rounding error is raised to that: a tiny ridge on this atom.
+    noise = 2 * epsilon(w) * (2 + jnp.sum(jnp.where(active, column, 0) ** 2))
+    pivot = jnp.where(leaving, column[j] - 2, jnp.maximum(column[j], noise))
     sign = jnp.sign(jnp.where(w[j] != 0, w[j], c[j]))
     length = jnp.where(row.live & ~leaving, (c[j] - mu[j] * sign) / pivot, 0)
 
-    move = length * jnp.where(here, 1, -column * row.active)
-    reach = jnp.where(move * w < 0, -w / move, 2)
+    move = length * jnp.where(here, 1, jnp.where(active, -column, 0))
+    reach = jnp.where(move * jnp.where(active, row.active, w) < 0, jnp.maximum(-w / move, 0), 2)
     first = jnp.argmin(reach).astype(jnp.int32)
     blocked, fraction = reach[first] <= 1, jnp.minimum(reach[first], 1)
     w = jnp.where(blocked & (jnp.arange(len(w)) == first), 0, w + fraction * move)
     c = jnp.where(active, c, c - fraction * length * column)
 
     swept = row.live & ~blocked
-    now_active = jnp.where(here & swept, 1 - row.active, row.active)
-    vector = column - here.astype(w.dtype)  # leaving, the stored column lacks its −2
+    now_active = jnp.where(here & swept, jnp.where(leaving, 0, sign), row.active)
+    vector = jnp.where(here, pivot + jnp.where(leaving, 1, -1).astype(w.dtype), column)
     worst, violated = _worst(w, c, now_active, limit)
     settled = ~leaving & (~blocked | (first == j))
     entering = jnp.where(settled, worst, row.entering)
     turn = jnp.where(blocked & ~settled, first, entering)
     steps = row.steps + row.live
-    live = row.live & (violated | ~settled) & (steps < budget)
+    # Undoing a nearly dependent atom cancels large entries. Stop, to start again from a clean G.
+    spoilt = row.live & leaving & ~(jnp.abs(pivot) < 3e-4 / epsilon(w))
+    live = row.live & (violated | ~settled) & (steps < budget) & ~spoilt
     return (
-        _Row(w, c, now_active, entering, turn, steps, live),
+        _Row(w, c, now_active, entering, turn, steps, live, row.spoilt | spoilt),
         vector,
         jnp.where(swept, 1 / pivot, 0),
     )
@@ -126,12 +131,13 @@ def pivot_rows(
 
         idle = jnp.zeros_like(w)
         atom, violated = lanes(_worst)(w, c, idle, limit)
-        row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), violated & (budget > 0))
+        live = violated & (budget > 0)
+        row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), live, jnp.zeros_like(live))
         start = (row, sweeps, jnp.zeros(sweeps.shape[:3], w.dtype), jnp.int32(0))
         row, sweeps, _, _ = lax.while_loop(
             lambda carry: carry[0].live.any() & (carry[3] < capacity), step, start
         )
-        return sweeps, (row.weights, row.steps, row.live | (row.steps == budget))
+        return sweeps, (row.weights, row.steps, row.live | row.spoilt)
 
     # The store is reused without clearing: stale sweeps have scale zero.
     store = jnp.zeros((capacity // BLOCK, batch, BLOCK, m), weights.dtype)

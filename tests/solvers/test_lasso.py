@@ -57,6 +57,19 @@ def test_dependent_duplicate_and_zero_atoms(dtype, rng):
     assert not code.weights[0].any() and not code.weights[:, 4].any()
 
 
+@pytest.mark.parametrize(("rank", "offset"), [(2, 3), (2, 20), (4, 3), (4, 20)])
+def test_float32_when_tight_clusters_of_atoms_fill_a_small_rank(rank, offset):
+    rng = np.random.default_rng(0)
+    atoms = np.repeat(rng.normal(size=(40, rank)), 5, axis=0) + 0.1 * rng.normal(size=(200, rank))
+    basis = rng.normal(size=(rank, 40))
+    X, D = (
+        reference.unit_rows((A + offset) @ basis) for A in (rng.normal(size=(300, rank)), atoms)
+    )
+    W = lasso_code(X, D, lam=1e-3).weights
+    objective = reference.lasso_objective(X, D, W, 1e-3)
+    assert np.max(1 - reference.lasso_lower_bound(X, D, W, 1e-3) / objective) < 2e-3
+
+
 @given(rng=seeds, scale=scales)
 def test_the_code_is_zero_from_lambda_max_on(rng, scale):
     X, D = scale * matrix(rng, WIDE), matrix(rng, WIDE)

@@ -1,0 +1,179 @@
+"""What holds for every public function. A new one joins by being exported."""
+
+import functools
+import inspect
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import rlsjax
+from rlsjax import Status
+from rlsjax.core.checks import SETTINGS
+from tests.strategies import labelled
+
+FUNCTIONS = [
+    name
+    for name in rlsjax.__all__
+    if inspect.isfunction(getattr(rlsjax, name)) and "sweep" not in name  # these have their own suite
+]
+VARIANTS = [
+    ("ridge_graph", "cg"),
+    ("lasso_graph", "batched"),
+    ("lasso_graph", "proximal"),
+    ("lrsp_graph", "polynomial"),
+]
+DIFFERENTIABLE = re.compile(
+    r"ridge_(code|graph)|lasso_(code|graph)|(fit|prepare|solve)_rlsdp|fit_embedding|transform"
+)
+STATIC = {"n_classes": 3, "n_clusters": 3, "n_components": 2, "n_subsamples": 2, "n_init": 2}
+REQUIRED = {"lam": 0.5, "lams": np.array([9.0, 0.5]), "beta": 0.5, "n_features": 2.0}
+ONE_STEP_MAY_DO = {"ridge_code", "ridge_graph"}  # closed forms, unless method="cg"
+
+
+def sample(name, seed):
+    rng = np.random.default_rng(seed)
+    X, y = labelled(np.random.default_rng(0), (18, 6), separation=2)
+    X = np.float32(X + 0.1 * rng.normal(size=X.shape)) / 4
+    match name:
+        case "X" | "Y":
+            return X if name == "X" else X[:, :2] ** 2
+        case "dictionary" | "X_train":
+            return X[::-1] + np.float32(0.1)
+        case "y" | "y_train" | "labels":
+            return np.int32(y[::-1] if name == "y_train" else np.roll(y, seed * (name == "labels")))
+        case "graph":
+            return np.float32((y[:, None] == y) + 0.1 * rng.random((18, 18))) / 7
+    return rlsjax.fit_rlsdp(X, y)  # a model
+
+
+class Case:
+    """A function, bound to its static arguments, with data and traced settings to call it on."""
+
+    def __init__(self, name, method=None):
+        self.name, self.method, self.traces = name, method, 0
+        self.function = getattr(rlsjax, name)
+        self.prepare = name.startswith("solve_") and getattr(
+            rlsjax, name.replace("solve", "prepare")
+        )
+        accepted = inspect.signature(self.function).parameters
+        self.static = {key: value for key, value in STATIC.items() if key in accepted}
+        self.static |= {"method": method} if method else {}
+        self.settings = {
+            key: np.float64(REQUIRED[key] if p.default is p.empty else p.default)
+            for key, p in accepted.items()
+            if key in SETTINGS and (p.default is p.empty or isinstance(p.default, int | float))
+        }
+        positional = inspect.signature(self.prepare or self.function).parameters.values()
+        self.arrays = [p.name for p in positional if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    def data(self, seed):
+        return {name: sample(name, seed) for name in self.arrays}
+
+    def __call__(self, data, settings):
+        self.traces += 1
+        if self.prepare:
+            data = {"prepared": self.prepare(**data, **({"n_classes": 3} if "y" in data else {}))}
+        return self.function(**data, **self.static, **settings)
+
+
+@pytest.fixture(params=[(name,) for name in FUNCTIONS] + VARIANTS, ids="-".join)
+def case(request):
+    return Case(*request.param)
+
+
+def values(result):
+    return jax.tree.leaves(result._replace(info=None) if hasattr(result, "info") else result)
+
+
+def assert_same(actual, expected):
+    for a, b in zip(values(actual), values(expected), strict=True):
+        assert a.dtype == b.dtype
+        np.testing.assert_allclose(
+            a, b, rtol=0, atol=5e-3 * float(np.abs(b).max()) * (b.dtype.kind == "f")
+        )
+
+
+def assert_blank(result, status):
+    for leaf in values(result):
+        if leaf.dtype.kind in "fi":
+            assert np.all(
+                np.isnan(leaf) if leaf.dtype.kind == "f" else leaf == np.iinfo(leaf.dtype).min
+            )
+    if hasattr(result, "info"):
+        assert np.all(result.info.status == status) and not result.info.converged.any()
+
+
+def test_lanes_of_one_compiled_program_equal_direct_calls(case):
+    """One program: two good lanes, then NaN data, a negative setting and a single step."""
+    good, swept = case.settings, next((key for key in case.settings if key != "max_iter"), None)
+    target = next((name for name in ("X", "graph") if name in case.arrays), None)
+    lanes = {
+        "a": (case.data(0), good),
+        "b": (case.data(1), good | ({swept: good[swept] * 0.9} if swept else {})),
+    }
+    if target:
+        lanes["nan"] = (case.data(0), good)
+        lanes["nan"][0][target][2, 3] = np.nan
+    if swept:
+        lanes["negative"] = (case.data(0), good | {swept: good[swept] * 0 - 1})
+    if "max_iter" in good and (case.method or case.name not in ONE_STEP_MAY_DO):
+        lanes["short"] = (case.data(0), good | {"max_iter": np.float64(1)})
+
+    program = jax.jit(jax.vmap(case))
+    stack = functools.partial(jax.tree.map, lambda *leaves: np.stack(leaves))
+    program(*stack(*reversed(lanes.values())))
+    batch = jax.device_get(program(*stack(*lanes.values())))
+    assert case.traces == 1
+    result = {key: jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i, key in enumerate(lanes)}
+
+    for key in "ab":
+        assert_same(result[key], jax.device_get(case(*lanes[key])))
+        assert not hasattr(batch, "info") or result[key].info.converged.all()
+    if "nan" in lanes:
+        assert_blank(result["nan"], Status.NON_FINITE)
+        with pytest.raises(ValueError, match="row 2, column 3"):
+            case(*lanes["nan"])
+    if "negative" in lanes:
+        assert_blank(result["negative"], Status.INVALID_ARGUMENT)
+        with pytest.raises(ValueError, match=f"{swept} must be"):
+            case(*lanes["negative"])
+    if "short" in lanes:
+        assert not result["short"].info.converged.all()
+        assert result["short"].info.status.max() == Status.ITERATION_LIMIT
+
+
+def test_dtype_is_kept_and_every_product_is_pinned(case):
+    """Float32 data with float64 settings under x64; through the gradient if there is one."""
+    data = case.data(0)
+    target = next((name for name in ("X", "graph") if name in data), None)
+
+    def total(array):
+        result = case(data | {target: array}, case.settings)
+        return sum(leaf.sum() for leaf in values(result) if leaf.dtype.kind == "f"), result
+
+    with jax.enable_x64(True):
+        if target and DIFFERENTIABLE.fullmatch(case.name):
+            traced = jax.jit(jax.grad(total, has_aux=True)).trace(data[target])
+        else:
+            traced = jax.jit(case).trace(data, case.settings)
+            if target:
+                with pytest.raises(TypeError, match="not differentiable"):
+                    jax.eval_shape(jax.grad(total, has_aux=True), data[target])
+        lowered = traced.lower()
+    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert not target or np.float64 not in {
+        leaf.dtype.type for leaf in jax.tree.leaves(lowered.out_info)
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["ridge_graph", "lasso_code", "lrsp_graph", "l2p_regression", "fit_rlsdp", "fit_ggefs"]
+)
+def test_direct_equals_jit_without_vmap(name):
+    case = Case(name)
+    assert_same(
+        *jax.device_get([call(case.data(0), case.settings) for call in (jax.jit(case), case)])
+    )
