@@ -19,7 +19,7 @@ from rlsjax.projection.representation import fit_spp, fit_srcdp
 from rlsjax.study import load
 
 Split = tuple[np.ndarray, np.ndarray]
-CLASSIFIERS = {"SRC": src_classify, "CRC": crc_classify}
+CLASSIFIERS: dict[str, Callable] = {"SRC": src_classify, "CRC": crc_classify}
 BOTH_CENTRINGS = ("Ours, centred", "Difference", "Ours, uncentred", "Difference")
 
 # The papers' figures, in percent.
@@ -127,7 +127,7 @@ def projections() -> None:
         splits = list(zip(*data.splits(name, 5), strict=True))
         energy = np.cumsum(fit_pca(X[splits[0][0]]).eigenvalues)
         n_pca = int(np.searchsorted(energy, 0.98 * energy[-1])) + 1
-        fits = {
+        fits: dict[str, Callable] = {
             "PCA": fit_pca,
             "LDA": fit_lda,
             "SPP": functools.partial(fit_spp, sum_to_one=True),
