@@ -93,7 +93,8 @@ def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
         _, inputs = lax.optimization_barrier((carry[0], closed_over))
         return jnp.zeros_like(condition), jax.core.eval_jaxpr(traced.jaxpr, inputs, *carry[1])
 
-    return tree.unflatten(lax.while_loop(lambda carry: carry[0], once, (condition, leaves))[1])
+    _, leaves = lax.while_loop(lambda carry: carry[0], once, (condition, leaves))
+    return jax.tree.unflatten(tree, leaves)
 
 
 def on_cpu() -> bool:

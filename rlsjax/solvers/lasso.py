@@ -27,6 +27,7 @@ from rlsjax.solvers.ridge import Code
 
 Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
 _BARRED = 1e6  # a penalty that no correlation of unit vectors comes near
+_State: TypeAlias = tuple[Array, Array, Array]  # of the exact method: W, correlations, rounds
 
 
 @entry(differentiable=True)
@@ -202,7 +203,7 @@ def _exact(
         c = b - W @ G
         return c, jnp.maximum(jnp.sum(X * X, axis=1) - jnp.sum(W * (b + c), axis=1), 0)
 
-    def advance(state: tuple[Array, ...], left: Array) -> tuple[tuple[Array, ...], Progress]:
+    def advance(state: _State, left: Array) -> tuple[_State, Progress]:
         W, c, rounds = state
         column = (lambda j: D @ D[j]) if G is None else (lambda j: G[j])
         W, steps, cut = pivot_rows(column, W, c, mu, slack, left, capacity=capacity, batch=batch)

@@ -1,6 +1,6 @@
 """Ridge coding: for each row x, min ‖x − wD‖² + λ‖w‖²."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,6 +22,9 @@ from rlsjax.core.linalg import (
 )
 from rlsjax.core.loop import Progress, iterate, repeat
 from rlsjax.core.memory import reserve
+
+
+_State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
 
 
 class Code(NamedTuple):
@@ -152,7 +155,7 @@ def _conjugate_gradients(
     def run(rhs: Array, start: Array) -> tuple[Array, Info]:
         target, (energy, *operator) = row_norms(rhs), lax.stop_gradient((jnp.sum(X * X), D, lam))
 
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def step(state: _State) -> _State:
             W, residual, direction = state
             curved, before = normal(direction, *operator), jnp.sum(residual**2, axis=1)
             length = divide(before, jnp.sum(direction * curved, axis=1))
@@ -165,7 +168,7 @@ def _conjugate_gradients(
                 residual + jnp.sign(length) * momentum * direction,
             )
 
-        def advance(state: tuple[Array, ...], left: Array) -> tuple[tuple[Array, ...], Progress]:
+        def advance(state: _State, left: Array) -> tuple[_State, Progress]:
             steps = jnp.minimum(left, 10)
             W, residual, direction = repeat(step, state, steps)
             actual = rhs - normal(W, *operator)  # the recurrence drifts, so report this instead

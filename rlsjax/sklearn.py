@@ -1,0 +1,265 @@
+"""scikit-learn estimators over the functions.
+
+Each estimator's parameters are its function's settings, with `random_state` in place of `key`.
+Float32 data is computed in float32 and everything else in float64, whatever JAX's global setting.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import rlsjax
+from rlsjax.core.checks import as_count, at_most
+
+_NUMERIC = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+
+
+class _Estimator(BaseEstimator):
+    """Subclasses name a `function`; its keyword arguments become their parameters."""
+
+    _function: ClassVar[Callable[..., Any]]
+    _supervised: ClassVar[bool]
+    _hidden: ClassVar[tuple[str, ...]] = ("n_classes", "graph", "history", "key")
+    _added: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(
+        cls, function: Callable[..., Any] | None = None, supervised: bool = False, **options: Any
+    ) -> None:
+        super().__init_subclass__(**options)
+        if function is None:
+            return
+        accepted = inspect.signature(function).parameters
+        defaults = cls._added | {
+            name: parameter.default
+            for name, parameter in accepted.items()
+            if parameter.kind is parameter.KEYWORD_ONLY and name not in cls._hidden
+        }
+        if "key" in accepted:
+            defaults["random_state"] = 0
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        signature = inspect.Signature(
+            [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+            + [inspect.Parameter(name, keyword, default=v) for name, v in defaults.items()]
+        )
+
+        def initialise(self: _Estimator, **given: Any) -> None:
+            signature.bind(self, **given)  # refuses a misspelt name
+            self.__dict__.update(defaults | given)
+
+        initialise.__signature__ = signature  # type: ignore[attr-defined]
+        cls.__init__ = initialise  # type: ignore[method-assign, assignment]
+        cls._function, cls._supervised = staticmethod(function), supervised
+        cls.__doc__ = f"`rlsjax.{function.__name__}` as an estimator.\n\n{cls.__base__.__doc__}"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self._supervised
+        if tags.transformer_tags is not None:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray | None]:
+        """Checked samples, and the labels as indices into `classes_`."""
+        if not self._supervised:
+            return validate_data(self, X, ensure_min_samples=2, **_NUMERIC), None
+        X, y = validate_data(self, X, y, ensure_min_samples=2, **_NUMERIC)
+        check_classification_targets(y)
+        self.classes_, index = np.unique(y, return_inverse=True)
+        return X, index
+
+    def _call(self, X: Any, *rest: Any) -> Any:
+        """The function's result in NumPy arrays; a result that holds none is an error."""
+        accepted = inspect.signature(type(self)._function).parameters
+        settings = {name: value for name, value in self.get_params().items() if name in accepted}
+        with jax.enable_x64(X.dtype == np.float64):
+            if "key" in accepted:
+                seed = check_random_state(self.random_state).randint(2**31 - 1)
+                settings["key"] = jax.random.key(seed)
+            result = jax.tree.map(np.array, type(self)._function(X, *rest, **settings))
+        if result.info.status >= rlsjax.Status.NON_FINITE:
+            raise ValueError(
+                f"{type(self).__name__} has no finite result on this data: raise its penalty."
+            )
+        return result
+
+
+class _Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
+    """`fit` sets `model_`, `components_`, `eigenvalues_`, `info_` and `n_iter_`."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the projection."""
+        result = self._call(*self._training_data(X, y))
+        self.model_ = getattr(result, "model", result)
+        self.components_, self.eigenvalues_ = self.model_.components, self.model_.eigenvalues
+        self.info_, self.n_iter_ = result.info, int(result.info.n_iter)
+        self._n_features_out = len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Project samples."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_NUMERIC)
+        with jax.enable_x64(np.float64 in (X.dtype, self.components_.dtype)):
+            return np.array(rlsjax.transform(self.model_, X), X.dtype)
+
+
+class _Selector(SelectorMixin, _Estimator):
+    """Keeps the best `n_features_to_select` columns, by default half, in their original order.
+
+    `fit` sets `order_` (all columns, best first), `scores_`, `info_` and `n_iter_`.
+    """
+
+    _added: ClassVar[dict[str, Any]] = {"n_features_to_select": None}
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Rank the features."""
+        X, y = self._training_data(X, y)
+        d, asked = X.shape[1], self.n_features_to_select
+        kept = max(1, d // 2) if asked is None else as_count("n_features_to_select", asked)
+        at_most("n_features_to_select", kept, d, f"{d} feature(s)")
+        result = self._call(X, y)
+        self.order_, self.scores_ = result.order, result.scores
+        self.info_, self.n_iter_ = result.info, int(result.info.n_iter)
+        self.support_ = np.isin(np.arange(d), self.order_[:kept])
+        return self
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+
+class _Classifier(ClassifierMixin, _Estimator):
+    """`fit` stores the training samples and sets `classes_`; the work is done by `predict`."""
+
+    _hidden = ("n_classes", "max_iter")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # Two features, as in scikit-learn's checks, are too few to code a sample by its class.
+        tags.classifier_tags.poor_score = isinstance(self, SRC | CRC)
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Store the training samples."""
+        X, self.index_ = self._training_data(X, y)
+        self.samples_ = X.copy()
+        return self
+
+    def _classify(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_NUMERIC)
+        X = X.astype(np.result_type(X.dtype, self.samples_.dtype))
+        return self._call(X, self.samples_, self.index_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of the class with the least residual."""
+        index = self._classify(X).labels
+        return self.classes_[index]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Negated class residuals; with two classes, the second's lead over the first."""
+        scores = -self._classify(X).residuals
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+
+class RLSDP(_Projector, function=rlsjax.fit_rlsdp, supervised=True): ...
+
+
+class TunedRLSDP(_Projector, function=rlsjax.tune_rlsdp, supervised=True): ...
+
+
+class SRCDP(_Projector, function=rlsjax.fit_srcdp, supervised=True): ...
+
+
+class LDA(_Projector, function=rlsjax.fit_lda, supervised=True): ...
+
+
+class MFA(_Projector, function=rlsjax.fit_mfa, supervised=True): ...
+
+
+class KernelRLSDP(_Projector, function=rlsjax.fit_kernel_rlsdp, supervised=True): ...
+
+
+class KernelLDA(_Projector, function=rlsjax.fit_kernel_lda, supervised=True): ...
+
+
+class KernelPCA(_Projector, function=rlsjax.fit_kernel_pca): ...
+
+
+class PCA(_Projector, function=rlsjax.fit_pca): ...
+
+
+class SPP(_Projector, function=rlsjax.fit_spp): ...
+
+
+class CRP(_Projector, function=rlsjax.fit_crp): ...
+
+
+class LRSPP(_Projector, function=rlsjax.fit_lrspp): ...
+
+
+class LPP(_Projector, function=rlsjax.fit_lpp): ...
+
+
+class NPE(_Projector, function=rlsjax.fit_npe): ...
+
+
+class UDP(_Projector, function=rlsjax.fit_udp): ...
+
+
+class GGEFS(_Selector, function=rlsjax.fit_ggefs): ...
+
+
+class NonnegativeGGEFS(_Selector, function=rlsjax.fit_ggefs_nonnegative): ...
+
+
+class VarianceSelector(_Selector, function=rlsjax.fit_variance): ...
+
+
+class RandomSelector(_Selector, function=rlsjax.fit_random): ...
+
+
+class LaplacianScore(_Selector, function=rlsjax.fit_laplacian_score): ...
+
+
+class MCFS(_Selector, function=rlsjax.fit_mcfs): ...
+
+
+class UDFS(_Selector, function=rlsjax.fit_udfs): ...
+
+
+class NDFS(_Selector, function=rlsjax.fit_ndfs): ...
+
+
+class GLoSS(_Selector, function=rlsjax.fit_gloss): ...
+
+
+class RFS(_Selector, function=rlsjax.fit_rfs, supervised=True): ...
+
+
+class SRC(_Classifier, function=rlsjax.src_classify, supervised=True): ...
+
+
+class CRC(_Classifier, function=rlsjax.crc_classify, supervised=True): ...
+
+
+class RidgeClassifier(_Classifier, function=rlsjax.ridge_classify, supervised=True): ...
+
+
+class KernelRidgeClassifier(
+    _Classifier, function=rlsjax.kernel_ridge_classify, supervised=True
+): ...

@@ -1,0 +1,70 @@
+import inspect
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import rlsjax
+from rlsjax import sklearn as estimators
+from tests import reference
+from tests.strategies import TALL, assert_close, labelled
+
+ALL = [
+    cls
+    for name, cls in inspect.getmembers(estimators, inspect.isclass)
+    if cls.__module__ == estimators.__name__ and not name.startswith("_")
+]
+ONE_OF_EACH_KIND = (estimators.RLSDP, estimators.LaplacianScore, estimators.CRC)
+X, y = labelled(np.random.default_rng(0), TALL, separation=3)
+names = np.array(["cat", "=dog", "emu"])[y]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "cls", [c if c in ONE_OF_EACH_KIND else pytest.param(c, marks=pytest.mark.slow) for c in ALL]
+)
+def test_scikit_learns_checks(cls):
+    results = check_estimator(cls(), on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def test_every_method_has_an_estimator_with_its_settings():
+    methods = {n for n in rlsjax.__all__ if n.startswith("fit_") or n.endswith("_classify")}
+    assert methods - {cls._function.__name__ for cls in ALL} == {"fit_embedding"}
+    assert clone(estimators.RLSDP(lam=3)).get_params()["lam"] == 3
+    with pytest.raises(TypeError, match="lambda_"):
+        estimators.RLSDP(lambda_=3)
+
+
+def test_float64_is_computed_in_float64_and_survives_pickling():
+    model = pickle.loads(pickle.dumps(estimators.RLSDP().fit(X, names)))
+    assert_close(model.eigenvalues_, reference.rlsdp(X, y)[0], 1e-9)
+    assert model.transform(X).dtype == np.float64 and not jax.config.jax_enable_x64
+
+
+def test_text_labels_and_column_names():
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    assert list(estimators.SRC().fit(table, names).predict(table)) == list(names)
+    selector = estimators.GGEFS(n_features_to_select=2).set_output(transform="pandas").fit(table)
+    assert list(selector.transform(table)) == sorted(table.columns[selector.order_[:2]])
+
+
+def test_joblib_workers_match_the_parent():
+    pipeline = make_pipeline(estimators.RLSDP(), KNeighborsClassifier(1))
+    grid = {"rlsdp__fisher": [0, 1]}
+
+    def checksum(fitted, X, y):
+        return np.abs(fitted[0].transform(X)).sum()
+
+    a, b = (
+        GridSearchCV(pipeline, grid, cv=2, n_jobs=jobs, scoring=checksum, refit=False).fit(X, names)
+        for jobs in (1, 2)
+    )
+    assert_close(a.cv_results_["mean_test_score"], b.cv_results_["mean_test_score"], 1e-12)
