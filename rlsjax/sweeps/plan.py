@@ -29,7 +29,7 @@ def lanes_that_fit(job: Job, devices: int) -> int:
     if not on_cpu():
         return max(1, device_memory() // 2 // per_point)
     # CPU devices share one memory, and gain nothing from a large batch once work is shared.
-    return max(1, min(device_memory() // 4 // devices // per_point, max(64, 2**30 // per_point)))
+    return max(1, min(device_memory() // 4 // devices // per_point, max(64, 2**28 // per_point)))
 
 
 def cut(job: Job, lanes: int, devices: int = 1) -> Boxes:
@@ -46,8 +46,8 @@ def cut(job: Job, lanes: int, devices: int = 1) -> Boxes:
     def divide(room: int) -> tuple[list[int], list[int]]:
         sizes, counts = list(shape), list(shape)
         for axis in sorted(range(len(shape)), key=lambda axis: (steps[axis], -axis)):
-            counts[axis] = math.ceil(shape[axis] / room)
-            sizes[axis] = math.ceil(shape[axis] / counts[axis])
+            sizes[axis] = _least_padding(shape[axis], room)
+            counts[axis] = math.ceil(shape[axis] / sizes[axis])
             room //= sizes[axis]
         return sizes, counts
 
@@ -62,3 +62,8 @@ def cut(job: Job, lanes: int, devices: int = 1) -> Boxes:
         points = (points[:, :, None] * length + index[:, None, :]).reshape(len(points), -1)
         indices.append(index.astype(np.int32))
     return Boxes(indices, points)
+
+
+def _least_padding(length: int, room: int) -> int:
+    """The size, above half of `room`, whose multiple overhangs an axis of this length least."""
+    return length if length <= room else min(range(room, room // 2, -1), key=lambda s: -length % s)
