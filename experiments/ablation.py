@@ -1,9 +1,11 @@
 """The GGEFS paper's claims, one change at a time. Writes paper_figs/ablation.md.
 
-python -m experiments.ablation
+python -m experiments.ablation [SET ...]
 """
 
 import itertools
+import sys
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -63,9 +65,9 @@ def lead(differences: np.ndarray) -> str:
     return f"{differences.mean():+.1f} ± {error:.1f} ({np.sum(differences > 0)})"
 
 
-def main() -> None:
+def main(sets: Sequence[str] = data.SELECTION) -> None:
     """Print the summary and the scores on each set, and write them."""
-    measured = [measure(name) for name in data.SELECTION]
+    measured = [measure(name) for name in sets]
     results = {variant: np.array([one[variant] for one in measured]) for variant in measured[0]}
     summary = []
     for variant, values in results.items():
@@ -86,9 +88,9 @@ def main() -> None:
         rows = [
             [variant, *(f"{v:.1f}" for v in values[:, i])] for variant, values in results.items()
         ]
-        parts.append(table([metric, *data.SELECTION], rows))
+        parts.append(table([metric, *sets], rows))
     save("ablation.md", "\n".join(parts))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or data.SELECTION)
