@@ -34,7 +34,7 @@ SETTINGS = 1000
 
 
 def score(
-    X: Array, y: Array, X_test: Array, y_test: Array, normalize: Normalize, **settings: Array
+    X: Array, y: Array, X_test: Array, y_test: Array, normalize: Normalize, **settings: Any
 ) -> Array:
     """One setting's test accuracy, written with no thought of sharing work."""
     model = fit_rlsdp(X, y, n_classes=40, normalize=normalize, **settings)
