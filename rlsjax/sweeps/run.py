@@ -19,7 +19,7 @@ from rlsjax.sweeps.devices import chunk_runner, from_first_host, hosts_agree
 from rlsjax.sweeps.plan import Boxes, cut, lanes_that_fit
 from rlsjax.sweeps.program import Job, trace
 
-_CHECKPOINTS = 16  # by default a stored or watched sweep has at least this many chunks
+_CHECKPOINTS = 16  # by default a stored or watched sweep has about this many chunks, or more
 
 
 def sweep(
