@@ -212,11 +212,19 @@ def _on_automatic_axes(compiled: Callable[..., R], args: Arguments, static: list
     for leaf in jax.tree.leaves(args):
         mesh = jax.typeof(leaf).sharding.mesh if isinstance(leaf, jax.Array) else None
         if mesh is not None and mesh.explicit_axes:
-            fixed = {name: args.pop(name) for name in static}
-            replicated = jax.NamedSharding(mesh, jax.P())
-            run = jax.sharding.auto_axes(lambda a: compiled(**a, **fixed), out_sharding=replicated)  # noqa: B023
-            return jax.jit(run)(args)
+            fixed = tuple((name, args.pop(name)) for name in static)
+            return _with_replicated_result(compiled, mesh, fixed)(args)
     return compiled(**args)
+
+
+@functools.cache
+def _with_replicated_result(
+    compiled: Callable[..., R], mesh: Any, fixed: tuple
+) -> Callable[..., R]:
+    def run(args: Arguments) -> R:
+        return compiled(**args, **dict(fixed))
+
+    return jax.jit(jax.sharding.auto_axes(run, out_sharding=jax.NamedSharding(mesh, jax.P())))
 
 
 def _warn(name: str, info: Any) -> None:

@@ -1,0 +1,76 @@
+"""Time and peak process memory on large data, each case in a new process."""
+
+import multiprocessing
+import resource
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import rlsjax
+from experiments.accuracy import kmeans_accuracy
+from experiments.benchmark import Row, clock, report
+from experiments.data import dataset, root
+from rlsjax.study import load
+
+
+def blobs(n: int, d: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Float32 samples scattered around class means."""
+    rng, y = np.random.default_rng(0), np.arange(n) % classes
+    X = rng.standard_normal((n, d), np.float32)
+    X += rng.standard_normal((classes, d), np.float32)[y]
+    return X, y
+
+
+def timed(fit: Callable[[], rlsjax.Projection | rlsjax.Selection]) -> Row:
+    """The warm time of a fit, and the process's peak memory (as Linux reports it)."""
+    fit()
+    result, seconds = clock(fit)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return {"seconds": seconds, "peak GiB": peak, "converged": bool(result.info.converged)}
+
+
+def rlsdp(n: int) -> Row:
+    """Many samples."""
+    X, y = blobs(n, 128, 100)
+    return {"case": f"RLSDP, {n:,} × 128"} | timed(lambda: rlsjax.fit_rlsdp(X, y))
+
+
+def ggefs_wide(d: int) -> Row:
+    """Many features."""
+    X, _ = blobs(200, d, 10)
+    return {"case": f"GGEFS, 200 × {d:,}"} | timed(lambda: rlsjax.fit_ggefs(X, n_components=10))
+
+
+def ggefs_usps(m: int) -> Row:
+    """Many samples, through landmarks."""
+    X = load(root() / "files" / "USPS_9298.mat").X
+    row = timed(lambda: rlsjax.fit_ggefs(X, n_components=10, n_landmarks=m))
+    return {"case": f"GGEFS, USPS, {m} landmarks"} | row
+
+
+def ggefs_coil(m: int | None) -> Row:
+    """What landmarks cost in accuracy."""
+    X, y = dataset("COIL20")
+    order = np.asarray(rlsjax.fit_ggefs(X, n_components=20, n_landmarks=m).order)
+    return {"case": f"GGEFS, COIL20, {m or 'no'} landmarks", "ACC": kmeans_accuracy(X, y, order)}
+
+
+def rows() -> Iterator[Row]:
+    """Every case."""
+    cases: list[tuple[Callable[..., Row], int | None]] = [
+        *((rlsdp, 50_000), (rlsdp, 500_000), (ggefs_wide, 50_000), (ggefs_usps, 500)),
+        *((ggefs_coil, None), (ggefs_coil, 500)),
+    ]
+    for case, size in cases:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            yield pool.submit(case, size).result()
+
+
+def main() -> None:
+    """Write paper_figs/scale.csv."""
+    report("scale", rows())
+
+
+if __name__ == "__main__":
+    main()
