@@ -210,6 +210,8 @@ class _Bench:
         if fitted.order is not None and fitted.scores is not None and point == {}:
             result = {"order": fitted.order.tolist(), "values": fitted.scores.tolist()}
         if (c := self.n_classes) is None:
+            if not result:
+                raise ValueError("It has no scores_ or ranking_, and there are no labels to score.")
             return result
         scores = []
         for run, key in enumerate(jax.random.split(jax.random.key(self.seed), self.n_starts)):
@@ -271,5 +273,6 @@ def _write_scores(
     table = report.as_text(summary, names, columns)
     report.write_csv(runs, folder / "runs.csv")
     report.write_latex(table, notes, folder / "table.tex")
-    plots.write_curves(good, list(names), metrics, "Features", folder / "curves")
+    marked = good.assign(method=good.method.map(names))
+    plots.write_curves(marked, list(names.values()), metrics, "Features", folder / "curves")
     return table, summary

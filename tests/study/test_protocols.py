@@ -75,7 +75,7 @@ def test_padding_does_not_change_crc(tmp_path):
     report = recognize(HARD, tmp_path, methods=[PCA(4)], sessions=6, classifier="crc", **QUICK)
     Z = make_pipeline(Normalizer(), PCA(2)).fit(HARD.X[:18]).transform(HARD.X)
     right = crc_classify(Z[18:], Z[:18], y[:18]).labels == y[18:]
-    assert scores(report, "PCA", size=2) == pytest.approx([100 * right.mean()])
+    assert scores(report, "PCA", size=2) == pytest.approx([100 * np.mean(np.asarray(right))])
 
 
 def test_scaling_and_tuning_never_see_the_test_rows(tmp_path):

@@ -1,0 +1,21 @@
+"""Rebuild every table and figure in paper_figs/."""
+
+import subprocess
+import sys
+
+SCRIPTS = (
+    *("results", "figures", "published", "ablation", "rlsdp_vs_spp", "tuning"),
+    *("sweep_speed", "benchmark", "scale"),
+)
+
+
+def main() -> None:
+    """Run each script in its own process, so that none inherits compiled programs or settings."""
+    for name in SCRIPTS:
+        print(f"== experiments.{name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"experiments.{name}"]).returncode:
+            raise SystemExit(f"experiments.{name} failed.")
+
+
+if __name__ == "__main__":
+    main()
