@@ -50,3 +50,12 @@ def test_tied_and_zero_eigenvalues_have_finite_float32_gradients():
     _, (by_X, by_lam) = both(X, 0.5)
     assert np.isfinite(by_X).all()
     assert_close(by_lam, (both(X, 0.51)[0] - both(X, 0.49)[0]) / 0.02, 1e-2)
+
+
+def test_the_derivative_at_fisher_zero_sees_the_scatter_that_the_fit_skips(x64):
+    X, y = labelled(np.random.default_rng(0), WIDE)
+    total = jax.jit(
+        jax.vmap(lambda fisher: rlsjax.fit_rlsdp(X, y, fisher=fisher).eigenvalues.sum())
+    )
+    slope = jax.grad(lambda fisher: total(fisher).sum())(jnp.zeros(2))
+    assert_close(slope[:1], np.diff(total(jnp.array([0, 1e-7]))) / 1e-7, 1e-4)

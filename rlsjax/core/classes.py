@@ -30,7 +30,9 @@ def encode(y: Array, n_classes: int | None) -> Classes:
 
 def class_means(X: Array, classes: Classes) -> Array:
     """The mean row of each class, (c, d)."""
-    sums = jax.ops.segment_sum(X, classes.index, len(classes.sizes))
+    c = len(classes.sizes)  # a product is faster than a scatter until its mask outgrows X
+    few = c <= X.shape[1]
+    sums = one_hot(classes, X).T @ X if few else jax.ops.segment_sum(X, classes.index, c)
     return sums * divide(1, classes.sizes.astype(X.dtype))[:, None]
 
 

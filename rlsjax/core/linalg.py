@@ -47,13 +47,18 @@ def zero_diagonal(A: Array) -> Array:
     return jnp.where(jnp.eye(len(A), dtype=bool), 0, A)
 
 
-def gram(A: Array) -> Array:
-    """AAᵀ. XLA has no symmetric product, so on a CPU large ones skip the mirrored blocks."""
-    if len(A) < 600 or not on_cpu():
-        return A @ A.T
-    top, bottom = A[: len(A) // 2], A[len(A) // 2 :]
-    corner = bottom @ top.T
-    return jnp.block([[gram(top), corner.T], [corner, gram(bottom)]])
+def gram(A: Array, of_columns: bool = False) -> Array:
+    """AAᵀ, or AᵀA. XLA has no symmetric product, so on a CPU large ones skip mirrored blocks."""
+    axis = int(of_columns)
+
+    def product(a: Array, b: Array) -> Array:
+        return a.T @ b if of_columns else a @ b.T
+
+    if A.shape[axis] < 600 or not on_cpu():
+        return product(A, A)
+    first, second = jnp.split(A, [A.shape[axis] // 2], axis)
+    corner = product(second, first)
+    return jnp.block([[gram(first, of_columns), corner.T], [corner, gram(second, of_columns)]])
 
 
 def forward(L: Array, B: Array) -> Array:
@@ -66,9 +71,10 @@ def backward(L: Array, B: Array) -> Array:
     return solve_triangular(L, B, lower=True, trans=1)
 
 
-def gram_factor(A: Array, lam: Array) -> tuple[Array, Array]:
-    """The lower triangular L with LLᵀ = AAᵀ + λI, and its estimated relative error."""
-    return cholesky(add_diagonal(gram(A), lam), lambda: stacked(A, lam))
+def gram_factor(A: Array, lam: Array, of_columns: bool = False) -> tuple[Array, Array]:
+    """The lower triangular L with LLᵀ = AAᵀ + λI (or AᵀA + λI), and its estimated error."""
+    G = add_diagonal(gram(A, of_columns), lam)
+    return cholesky(G, lambda: stacked(A.T if of_columns else A, lam))
 
 
 def stacked(A: Array, lam: Array) -> Array:
@@ -89,14 +95,15 @@ def cholesky(G: Array, half: Callable[[], Array]) -> tuple[Array, Array]:
         return jnp.max(jnp.diagonal(fixed) / jnp.diagonal(L) ** 2)
 
     def by_qr(_: Any) -> tuple[Array, Array]:
-        L = jnp.linalg.qr(lax.stop_gradient(half()).T, mode="r").T
-        L = L * jnp.where(jnp.diagonal(L) < 0, -1, 1).astype(L.dtype)[None, :]
-        return L, unit * jnp.sqrt(loss(L))
+        R = jnp.linalg.qr(lax.stop_gradient(half()).T, mode="r")
+        R = R * jnp.where(jnp.diagonal(R) < 0, -1, 1).astype(R.dtype)[:, None]
+        return R, unit * jnp.sqrt(loss(R))
 
-    L = lax.linalg.cholesky(fixed, symmetrize_input=False)
-    error = unit * loss(L)
-    L, error = when(~(error < 6 * epsilon(G) ** 0.5), by_qr, (L, error))
-    return _as_factor_of(L, G), error
+    # LAPACK is column-major, so these transposes are what saves copying.
+    R = lax.linalg.cholesky(fixed.T, symmetrize_input=False).T
+    error = unit * loss(R)
+    R, error = when(~(error < 6 * epsilon(G) ** 0.5), by_qr, (R, error))
+    return _as_factor_of(R.T, G), error
 
 
 @jax.custom_jvp
@@ -145,7 +152,7 @@ def leading_directions(A: Array, k: int) -> tuple[Array, Array]:
     Those whose eigenvalue is rounding noise, or beyond the rank, are zero.
     """
     wide = len(A) < A.shape[1]
-    values, vectors = eigh(gram(A if wide else A.T))
+    values, vectors = eigh(gram(A, of_columns=not wide))
     keep = significant(values)[:k]
     values, rows = jnp.where(keep, values[:k], 0), jnp.where(keep[:, None], vectors[:, :k].T, 0)
     if wide:

@@ -97,6 +97,22 @@ def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
     return jax.tree.unflatten(tree, leaves)
 
 
+def is_needed(weight: Array) -> Array:
+    """Whether a term with this weight must be computed; one answer for all lanes of a `vmap`.
+
+    It must if the weight is not zero in some lane, or is being differentiated.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def largest(size: Array) -> Array:
+        return size
+
+    largest.def_vmap(lambda _, __, sizes: (largest(sizes.max()), False))
+    size = jax.custom_jvp(lambda weight: largest(jnp.abs(weight)))
+    size.defjvp(lambda _, __: (jnp.ones((), weight.dtype), jnp.zeros((), weight.dtype)))
+    return size(weight) != 0
+
+
 def on_cpu() -> bool:
     """Whether programs go to a CPU, which wants short loops where accelerators want batches."""
     return jax.default_backend() == "cpu"

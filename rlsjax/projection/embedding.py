@@ -58,7 +58,7 @@ class Scatter(NamedTuple):
 
 def scatter(factor: Array) -> Scatter:
     """The scatter of these rows."""
-    return Scatter(gram(factor.T), lambda: factor)
+    return Scatter(gram(factor, of_columns=True), lambda: factor)
 
 
 def between_factor(Z: Array, classes: Classes) -> Array:
@@ -129,7 +129,7 @@ def embed(
     real = eigenvalues > floor / 10 * jnp.sum(directions**2, axis=1)
     # The sample farthest along each direction lies on its positive side. Unlike a rule on the
     # entries, this survives reordering, negating or rotating the features.
-    projected = centre(frame.Z) @ directions.T
+    projected = centre(frame.Z @ directions.T)
     signs = jnp.where(projected.max(axis=0) + projected.min(axis=0) < 0, -1, 1) * real
     components = frame.to_features(directions * signs.astype(directions.dtype)[:, None])
     info = flag(merge(closed_form(error), *stages), ~real.any(), Status.DEGENERATE)

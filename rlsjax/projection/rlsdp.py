@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rlsjax.core.classes import Classes, encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact
 from rlsjax.core.linalg import divide, gram
+from rlsjax.core.loop import is_needed
 from rlsjax.core.scaling import Normalize
 from rlsjax.projection.class_graph import class_reconstruction
 from rlsjax.projection.embedding import (
@@ -67,7 +68,7 @@ def fit_rlsdp(
     Returns:
         A `Projection`, for `transform`.
     """
-    prepared = _prepare(X, y, n_classes, n_pca, normalize)
+    prepared = _prepare(X, y, n_classes, n_pca, normalize, with_within=is_needed(fisher))
     return _solve(prepared, n_components, lam, shrinkage, fisher)
 
 
@@ -98,11 +99,21 @@ def solve_rlsdp(
 
 
 def _prepare(
-    X: Array, y: Array, n_classes: int | None, n_pca: int | None, normalize: Normalize
+    X: Array,
+    y: Array,
+    n_classes: int | None,
+    n_pca: int | None,
+    normalize: Normalize,
+    with_within: Array | bool = True,
 ) -> PreparedRLSDP:
     frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
-    between, within = between_factor(frame.Z, classes), within_factor(frame.Z, classes)
-    return PreparedRLSDP(frame, classes, between, gram(within.T), exact(X))
+    Z = frame.Z
+    within = lax.cond(
+        with_within,
+        lambda: gram(within_factor(Z, classes), of_columns=True),
+        lambda: jnp.zeros((Z.shape[1], Z.shape[1]), Z.dtype),
+    )
+    return PreparedRLSDP(frame, classes, between_factor(Z, classes), within, exact(X))
 
 
 def _solve(

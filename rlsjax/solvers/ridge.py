@@ -115,14 +115,14 @@ def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array
     if by_samples:
         L, error = gram_factor(A, lam)
         return A.T @ backward(L, forward(L, Y)), error
-    L, error = gram_factor(A.T, lam)
+    L, error = gram_factor(A, lam, of_columns=True)
     return backward(L, forward(L, A.T @ Y)), error
 
 
 def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
     """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error."""
     n, d = X.shape
-    L, error = gram_factor(X if n <= d else X.T, lam)
+    L, error = gram_factor(X, lam, of_columns=n > d)
     eye = jnp.eye(len(L), dtype=X.dtype)
     if n <= d:
         Q = forward(L, eye).T
