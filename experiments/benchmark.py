@@ -101,7 +101,7 @@ def lasso_case(X: np.ndarray, D: np.ndarray, lam: float) -> Row:
 
     others = {"LARS": attempt(peers.lars)}
     for library in ("scikit-learn", "celer", "skglm"):  # each is stopped once it has lost to LARS
-        others[library] = attempt(peers.coordinate_descent(library, np.fmin(others["LARS"], 60)))
+        others[library] = attempt(peers.coordinate_descent(library, np.fmin(others["LARS"], 10)))
     best = min(others, key=lambda name: np.nan_to_num(others[name], nan=np.inf))
     return (
         row
@@ -185,7 +185,7 @@ def rlsdp() -> Iterator[Row]:
 
 def ggefs() -> Iterator[Row]:
     """With its graph, and k the class count. NDFS solves another problem: only time is compared."""
-    for name in ("lymphoma", "Prostate-GE", "COIL20"):
+    for name in ("COIL20", "lymphoma"):
         X, y = dataset(name)
         k, count = len(set(y)), 2 * X.size * min(X.shape)
         fit = functools.partial(rlsjax.fit_ggefs, n_components=k)
@@ -224,16 +224,15 @@ def report(name: str, rows: Iterator[Row]) -> None:
     for row in rows:
         done.append(row)
         print(pd.DataFrame([row]).to_string(index=False, float_format="%.3g"), flush=True)
-    pd.DataFrame(done).to_csv(OUTPUT / f"{name}.csv", index=False, float_format="%.4g")
+        pd.DataFrame(done).to_csv(OUTPUT / f"{name}.csv", index=False, float_format="%.4g")
 
 
 def main() -> None:
     """Run the groups named on the command line, or all."""
     warnings.simplefilter("ignore")  # the peers' own; `measure` checks ours
     groups = {group.__name__: group for group in (lasso, lrsp, rlsdp, ggefs, ridge)}
-    print(
-        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}: {product_rate('float32') / 1e9:.0f} GFLOP/s in float32"
-    )
+    device, rate = jax.devices()[0].device_kind, product_rate("float32") / 1e9
+    print(f"JAX {jax.__version__} on {device}: {rate:.0f} GFLOP/s in float32")
     for name in sys.argv[1:] or groups:
         report(f"benchmark_{name}", groups[name]())
 

@@ -33,14 +33,21 @@ def spams_lasso(X: np.ndarray, D: np.ndarray, lam: float) -> np.ndarray:
 
 
 def lars(X: np.ndarray, D: np.ndarray, lam: float) -> np.ndarray:
-    """scikit-learn's LARS on a precomputed Gram matrix."""
-    if X is not D:
+    """scikit-learn's LARS on a precomputed Gram matrix.
+
+    It stops within 1e-7 of its penalty, so the problem is scaled up to make that negligible.
+    """
+    return _lars(1e5 * X, D, 1e5 * lam, X is D) / 1e5
+
+
+def _lars(X: np.ndarray, D: np.ndarray, lam: float, graph: bool) -> np.ndarray:
+    if not graph:
         return sparse_encode(X, D, algorithm="lasso_lars", alpha=lam / 2)
     G, W, d = D @ D.T, np.zeros((len(D), len(D))), D.shape[1]
     for i in range(len(D)):
         rest = np.arange(len(D)) != i
         W[i, rest] = lars_path_gram(
-            G[i, rest],
+            D[rest] @ X[i],
             G[rest][:, rest],
             n_samples=d,
             alpha_min=lam / (2 * d),
@@ -56,10 +63,11 @@ def coordinate_descent(library: str, limit: float) -> Callable[..., np.ndarray]:
     def solve(X: np.ndarray, D: np.ndarray, lam: float) -> np.ndarray:
         options = {"alpha": lam / (2 * D.shape[1]), "fit_intercept": False}
         if library == "scikit-learn":
-            model = Lasso(tol=1e-8, max_iter=100_000, precompute=True, **options)
+            model = Lasso(tol=1e-8, max_iter=20_000, precompute=X is D or D @ D.T, **options)
         else:
             model = __import__(library).Lasso(tol=1e-8 if library == "celer" else 1e-10, **options)
-        model.fit(D.T, X[0] + X[1])  # compiles, for skglm
+        if library == "skglm":
+            model.fit(D[:5].T, X[0])  # compiles
         W, start = np.zeros((len(X), len(D))), time.perf_counter()
         for i, x in enumerate(X):
             rest = np.arange(len(D)) != i if X is D else slice(None)

@@ -71,10 +71,17 @@ def backward(L: Array, B: Array) -> Array:
     return solve_triangular(L, B, lower=True, trans=1)
 
 
-def gram_factor(A: Array, lam: Array, of_columns: bool = False) -> tuple[Array, Array]:
+def inverse_transpose(L: Array) -> Array:
+    """L⁻ᵀ for a lower triangular L."""
+    return forward(L, jnp.eye(len(L), dtype=L.dtype)).T
+
+
+def gram_factor(
+    A: Array, lam: Array, of_columns: bool = False, slack: float = 1
+) -> tuple[Array, Array]:
     """The lower triangular L with LLᵀ = AAᵀ + λI (or AᵀA + λI), and its estimated error."""
     G = add_diagonal(gram(A, of_columns), lam)
-    return cholesky(G, lambda: stacked(A.T if of_columns else A, lam))
+    return cholesky(G, lambda: stacked(A.T if of_columns else A, lam), slack)
 
 
 def stacked(A: Array, lam: Array) -> Array:
@@ -82,11 +89,12 @@ def stacked(A: Array, lam: Array) -> Array:
     return jnp.hstack([A, jnp.sqrt(lam) * jnp.eye(len(A), dtype=A.dtype)])
 
 
-def cholesky(G: Array, half: Callable[[], Array]) -> tuple[Array, Array]:
+def cholesky(G: Array, half: Callable[[], Array], slack: float = 1) -> tuple[Array, Array]:
     """The Cholesky factor of G, and its estimated relative error.
 
     Forming G squares a condition number. When its pivots show that this lost too much, the factor
-    comes instead from a QR decomposition of `half()`, any matrix whose Gram matrix is G.
+    comes instead from a QR decomposition of `half()`, any matrix whose Gram matrix is G. `slack`
+    multiplies the error that is tolerated.
     """
     fixed = lax.stop_gradient(G)
     unit = epsilon(G) * len(G) ** 0.5
@@ -102,7 +110,7 @@ def cholesky(G: Array, half: Callable[[], Array]) -> tuple[Array, Array]:
     # LAPACK is column-major, so these transposes are what saves copying.
     R = lax.linalg.cholesky(fixed.T, symmetrize_input=False).T
     error = unit * loss(R)
-    R, error = when(~(error < 6 * epsilon(G) ** 0.5), by_qr, (R, error))
+    R, error = when(~(error < 6 * slack * epsilon(G) ** 0.5), by_qr, (R, error))
     return _as_factor_of(R.T, G), error
 
 

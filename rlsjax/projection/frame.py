@@ -55,5 +55,6 @@ def make_frame(X: Array, normalize: Normalize, n_pca: int | None) -> Frame:
         return Frame(rows @ basis.T, basis, None, mean, scaling)
     if d <= n:
         return Frame(rows, None, None, mean, scaling)
-    factor, _ = gram_factor(rows, jnp.asarray(_jitter(X), X.dtype))
+    # The factor is only a change of basis, so errors in its weakest directions matter little.
+    factor, _ = gram_factor(rows, jnp.asarray(_jitter(X), X.dtype), slack=10)
     return Frame(factor, None, rows, mean, scaling)

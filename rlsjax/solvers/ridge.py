@@ -17,6 +17,7 @@ from rlsjax.core.linalg import (
     gram,
     gram_factor,
     implicit,
+    inverse_transpose,
     row_norms,
     zero_diagonal,
 )
@@ -106,7 +107,7 @@ def ridge_operator(dictionary: Array, lam: Array) -> tuple[Array, Array, Array]:
     m, d = dictionary.shape
     A = dictionary if m <= d else dictionary.T
     L, error = gram_factor(A, lam)
-    whitened, inverse = forward(L, A), forward(L, jnp.eye(len(A), dtype=A.dtype))
+    whitened, inverse = forward(L, A), inverse_transpose(L).T
     return (whitened.T, inverse, error) if m <= d else (inverse.T, whitened, error)
 
 
@@ -123,12 +124,11 @@ def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
     """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error."""
     n, d = X.shape
     L, error = gram_factor(X, lam, of_columns=n > d)
-    eye = jnp.eye(len(L), dtype=X.dtype)
     if n <= d:
-        Q = forward(L, eye).T
+        Q = inverse_transpose(L)
         return Q, -1 / jnp.sum(Q * Q, axis=1), error
     # A product with the inverse is faster for many rows, and unlike a solve it can be sharded.
-    Q = forward(L, X.T).T if n <= 3 * d else X @ forward(L, eye).T
+    Q = forward(L, X.T).T if n <= 3 * d else X @ inverse_transpose(L)
     rest = 1 - jnp.sum(Q * Q, axis=1)
     return Q, 1 / rest, error + lax.stop_gradient(epsilon(X) / jnp.abs(rest).min())
 

@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise
-        message, status = f"{error.name} is missing: pip install 'rlsjax[study]'", 2
+        message, status = f"{error.name} is missing: in rlsjax's folder, pip install '.[study]'", 2
     except (ValueError, OSError) as error:
         message, status = " ".join(str(error).splitlines()), 2
     except KeyboardInterrupt:

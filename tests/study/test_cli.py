@@ -99,7 +99,7 @@ def test_without_the_extra_it_says_what_to_install():
     root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     (line,) = done.stderr.splitlines()
-    assert done.returncode == 2 and "pip install 'rlsjax[study]'" in line
+    assert done.returncode == 2 and "pip install '.[study]'" in line
 
 
 @pytest.mark.parametrize(
