@@ -65,7 +65,9 @@ def coordinate_descent(library: str, limit: float) -> Callable[..., np.ndarray]:
         if library == "scikit-learn":
             model = Lasso(tol=1e-8, max_iter=20_000, precompute=X is D or D @ D.T, **options)
         else:
-            model = __import__(library).Lasso(tol=1e-8 if library == "celer" else 1e-10, **options)
+            # 50,000 epochs in all: one row that needs more has outlasted LARS on every row.
+            tol = 1e-8 if library == "celer" else 1e-10
+            model = __import__(library).Lasso(tol=tol, max_iter=50, max_epochs=1000, **options)
         if library == "skglm":
             model.fit(D[:5].T, X[0])  # compiles
         W, start = np.zeros((len(X), len(D))), time.perf_counter()

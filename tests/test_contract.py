@@ -16,7 +16,8 @@ from tests.strategies import labelled
 FUNCTIONS = [
     name
     for name in rlsjax.__all__
-    if inspect.isfunction(getattr(rlsjax, name)) and "sweep" not in name  # these have their own suite
+    if inspect.isfunction(getattr(rlsjax, name))
+    and "sweep" not in name  # these have their own suite
 ]
 VARIANTS = [
     ("ridge_graph", "cg"),

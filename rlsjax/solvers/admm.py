@@ -6,6 +6,7 @@ multiplier. Everything is in the coordinates of D's singular vectors, where the 
 for any penalty parameters.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -102,36 +103,42 @@ def run(
     rho = RHO_NUCLEAR + rho_sparse
     shrink = shrink_singular_values_by_products if by_products else shrink_singular_values
 
-    def step(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, _ = carry
-        S, E = sparse_copy(problem, state, gamma), shrink_rows(state.noise, state.threshold)
-        V = (
-            RHO_NUCLEAR * (2 * state.low_rank - state.nuclear) + rho_sparse * (2 * S - state.sparse)
-        ) / rho
-        # The V-step: a ridge correction of that average towards X − VD = 2E − z.
-        rho_noise = lam / state.threshold
-        gain, residual = rho_noise / (rho + rho_noise * squares), X - V @ D
-        correction = gain * (residual - 2 * E + state.noise)
-        if own is not None:
-            # Holding the barred entry at zero here keeps the rate independent of λ.
-            u, atom, barred = U[own] * (own >= 0)[:, None], D[own], _barred(problem)
-            entry = jnp.take_along_axis(V, own[:, None], axis=1)[:, 0]
+    u = None if own is None else U[own] * (own >= 0)[:, None]  # each sample's own atom, over σ
+
+    def make_step(threshold: Array) -> Callable[[tuple[State, Array]], tuple[State, Array]]:
+        """One step without the nuclear split, with all that depends only on `threshold` done."""
+        rho_noise = lam / threshold
+        gain = rho_noise / (rho + rho_noise * squares)
+        if u is not None:
             give = jnp.sum(u * u * rho / (rho + rho_noise * squares), axis=1)
             give += jnp.maximum(1 - jnp.sum(u * u, axis=1), 0) * (len(U) >= U.shape[1])
-            force = jnp.where(own >= 0, (entry + jnp.sum(correction * atom, axis=1)) / give, 0)
-            residual += force[:, None] * atom
-            correction += gain * force[:, None] * atom
-        V = V + correction @ D.T
-        V = V if own is None else jnp.where(barred, 0, V)
-        return state._replace(
-            sparse=state.sparse + RELAXATION * (V - S),
-            noise=state.noise + RELAXATION * (residual - correction * squares - E),
-            dual=rho * correction,
-        ), V
+
+        def step(carry: tuple[State, Array]) -> tuple[State, Array]:
+            state, _ = carry
+            S, E = sparse_copy(problem, state, gamma), shrink_rows(state.noise, threshold)
+            V = RHO_NUCLEAR * (2 * state.low_rank - state.nuclear)
+            V = (V + rho_sparse * (2 * S - state.sparse)) / rho
+            # The V-step: a ridge correction of that average towards X − VD = 2E − z.
+            residual = X - V @ D
+            correction = gain * (residual - 2 * E + state.noise)
+            if own is not None and u is not None:
+                # Holding the barred entry at zero here keeps the rate independent of λ.
+                atom, entry = u * sigma[None, :], V[jnp.arange(len(V)), own]
+                force = jnp.where(own >= 0, (entry + jnp.sum(correction * atom, axis=1)) / give, 0)
+                residual += force[:, None] * atom
+                correction += gain * force[:, None] * atom
+            V = jnp.where(_barred(problem), 0, V + correction @ D.T)
+            return state._replace(
+                sparse=state.sparse + RELAXATION * (V - S),
+                noise=state.noise + RELAXATION * (residual - correction * squares - E),
+                dual=rho * correction,
+            ), V
+
+        return step
 
     def advance(carry: tuple[State, _Pace], left: Array) -> tuple[tuple[State, _Pace], Progress]:
         state, pace = carry
-        steps = jnp.minimum(left, CHECK_EVERY)
+        steps, step = jnp.minimum(left, CHECK_EVERY), make_step(state.threshold)
         # From γ = 1 on it is the l1 split that converges slowly, so the costly thresholding can
         # wait for five steps. That may cycle, which plain ADMM cannot: go over to it on a stall.
         inner = jnp.where((gamma >= 1) & (pace.stalls < 3), 5, 1)
