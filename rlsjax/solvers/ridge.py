@@ -24,7 +24,6 @@ from rlsjax.core.linalg import (
 from rlsjax.core.loop import Progress, iterate, repeat
 from rlsjax.core.memory import reserve
 
-
 _State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
 
 
@@ -93,7 +92,7 @@ def ridge_graph(
     Returns:
         `weights` (n, n), with a zero diagonal, and `info`.
     """
-    n, d = X.shape
+    n = len(X)
     reserve((6 if method == "cg" else 3) * n * n, X.dtype, f"A ridge graph of {n:,} samples")
     if method == "cg":
         others = ~jnp.eye(n, dtype=bool)
