@@ -66,6 +66,8 @@ class Case:
             for key, p in accepted.items()
             if key in SETTINGS and (p.default is p.empty or isinstance(p.default, int | float))
         }
+        if name == "lrr_graph":  # at the default its noise is zero, and only rounding to compare
+            self.settings["lam"] = np.float64(0.3)
         positional = inspect.signature(self.prepare or self.function).parameters.values()
         self.arrays = [p.name for p in positional if p.kind is p.POSITIONAL_OR_KEYWORD]
 
