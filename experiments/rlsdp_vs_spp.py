@@ -19,7 +19,7 @@ from rlsjax.projection.classical import fit_lda
 from rlsjax.projection.representation import fit_spp
 
 # (data, training images a person, splits)
-CASES = (("ORL", 5, 20), ("Yale", 5, 20), ("YaleB", 10, 5), ("YaleB", 30, 3))
+CASES = (("ORL", 5, 20), ("Yale", 5, 20), ("YaleB", 10, 5))
 FITS: dict[str, Callable[..., rlsjax.Projection]] = {
     "RLSDP": rlsjax.fit_rlsdp,
     "SPP": fit_spp,

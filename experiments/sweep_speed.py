@@ -1,7 +1,7 @@
 """1,000 RLSDP settings on ORL, fitted and scored, against scikit-learn's `GridSearchCV`.
 
 The baseline is shrinkage LDA and cosine 1-NN on data already reduced to the training span, with
-whichever of processes or BLAS threads is faster. Run it on an idle machine.
+one single-threaded process a core; BLAS threads are far slower at this size. Run it on an idle machine.
 """
 
 import argparse
@@ -51,12 +51,12 @@ def timed(run: Callable[[], Any], repeats: int) -> tuple[float, float, float]:
     return seconds[0], min(seconds[1:]), accuracy
 
 
-def grid_search(X: np.ndarray, y: np.ndarray, split: tuple, jobs: int, threads: int) -> np.ndarray:
+def grid_search(X: np.ndarray, y: np.ndarray, split: tuple, jobs: int) -> np.ndarray:
     """The baseline's accuracy at each of its settings."""
     neighbour = KNeighborsClassifier(1, algorithm="brute", metric="cosine")
     steps = Pipeline([("lda", LinearDiscriminantAnalysis(solver="eigen")), ("nn", neighbour)])
     grid = {"lda__shrinkage": np.logspace(-3, 0, SETTINGS)}
-    with threadpool_limits(threads):
+    with threadpool_limits(1):
         search = GridSearchCV(steps, grid, cv=[split], n_jobs=jobs, refit=False).fit(X, y)
     return search.cv_results_["mean_test_score"]
 
@@ -79,12 +79,10 @@ def main() -> None:
     for name, X, normalize in [("reduced data", reduced, None), ("raw pixels", pixels, "rows")]:
         args = X[train], y[train], X[test], y[test], normalize
         run = functools.partial(sweep, score, GRID, *args)
-        results[f"`sweep`, {name}, {jax.device_count()} device(s)"] = timed(run, 3)
-    for jobs, threads in dict.fromkeys([(cores, 1), (1, cores)]):
-        run = functools.partial(grid_search, centred, y, (train, test), jobs, threads)
-        results[f"`GridSearchCV`, reduced data, {jobs} job(s) of {threads} thread(s)"] = timed(
-            run, 1
-        )
+        with threadpool_limits(1):  # as for the baseline: one single-threaded worker a core
+            results[f"`sweep`, {name}, {jax.device_count()} device(s)"] = timed(run, 3)
+    run = functools.partial(grid_search, centred, y, (train, test), cores)
+    results[f"`GridSearchCV`, reduced data, {cores} processes"] = timed(run, 1)
 
     baseline = min(min(times[:2]) for name, times in results.items() if "Grid" in name)
     lines = [
@@ -94,7 +92,7 @@ def main() -> None:
     for name, (first, warm, accuracy) in results.items():
         cells = 1000 * warm / SETTINGS, baseline / warm, max(first - warm, 0), 100 * accuracy
         lines.append("| {} | {:.2f} | {:.1f}× | {:.1f} | {:.1f} |".format(name, *cells))
-    lines += ["", f"{cores} CPU cores, JAX {jax.__version__}."]
+    lines += ["", f"{cores} CPU cores, one BLAS thread each, JAX {jax.__version__}."]
     print(*lines, sep="\n")
     data.OUTPUT.mkdir(exist_ok=True)
     (data.OUTPUT / "sweep_speed.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
