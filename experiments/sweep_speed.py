@@ -1,7 +1,7 @@
 """1,000 RLSDP settings on ORL, fitted and scored, against scikit-learn's `GridSearchCV`.
 
 The baseline is shrinkage LDA and cosine 1-NN on data already reduced to the training span, with
-one single-threaded process a core; BLAS threads are far slower at this size. Run it on an idle machine.
+one single-threaded process a core. Run it on an idle machine.
 """
 
 import argparse
