@@ -6,19 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.cholesky import backward, cholesky, forward, stacked
 from rlsjax.core.classes import Classes, encode, one_hot, tile_by_class
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, closed_form, flag, merge
-from rlsjax.core.linalg import (
-    add_diagonal,
-    backward,
-    cholesky,
-    divide,
-    forward,
-    root,
-    row_norms,
-    stacked,
-)
+from rlsjax.core.linalg import add_diagonal, divide, root, row_norms
 from rlsjax.core.loop import map_rows
 from rlsjax.core.memory import reserve
 from rlsjax.core.scaling import Normalize, apply_scaling, centre, fit_scaling, unit_rows

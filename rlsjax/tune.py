@@ -10,10 +10,11 @@ import optax
 from jax import Array
 
 from rlsjax.core.checks import at_most, count_distinct, is_traced
+from rlsjax.core.cholesky import forward
 from rlsjax.core.classes import encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
-from rlsjax.core.linalg import divide, forward
+from rlsjax.core.linalg import divide
 from rlsjax.core.loop import map_rows, repeat
 from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, fit_scaling, varies
 from rlsjax.graphs import Structure, block_rows, squared_distances

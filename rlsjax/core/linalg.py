@@ -1,4 +1,4 @@
-"""Factorisations that stay accurate in float32 and have finite derivatives."""
+"""Matrix helpers and eigendecompositions with finite derivatives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from rlsjax.core.loop import on_cpu, when
+from rlsjax.core.loop import on_cpu
+
+SPLIT_FROM = 384  # the size from which a CPU gains by skipping mirrored or zero blocks
 
 
 def epsilon(array: Array) -> float:
@@ -48,84 +49,34 @@ def zero_diagonal(A: Array) -> Array:
 
 
 def gram(A: Array, of_columns: bool = False) -> Array:
-    """AAᵀ, or AᵀA. XLA has no symmetric product, so on a CPU large ones skip mirrored blocks."""
-    axis = int(of_columns)
-
-    def product(a: Array, b: Array) -> Array:
-        return a.T @ b if of_columns else a @ b.T
-
-    if A.shape[axis] < 600 or not on_cpu():
-        return product(A, A)
-    first, second = jnp.split(A, [A.shape[axis] // 2], axis)
-    corner = product(second, first)
-    return jnp.block([[gram(first, of_columns), corner.T], [corner, gram(second, of_columns)]])
-
-
-def forward(L: Array, B: Array) -> Array:
-    """L⁻¹B for a lower triangular L."""
-    return solve_triangular(L, B, lower=True)
+    """AAᵀ, or AᵀA. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
+    A = A.T if of_columns else A
+    if len(A) < SPLIT_FROM or not on_cpu():
+        return A @ A.T
+    count = min(round(len(A) / 256), 8)
+    parts = lax.optimization_barrier(jnp.array_split(A, count))  # or each product transposes again
+    tiles = [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
+    return jnp.block(
+        [row + [below[i].T for below in tiles[i + 1 :]] for i, row in enumerate(tiles)]
+    )
 
 
-def backward(L: Array, B: Array) -> Array:
-    """L⁻ᵀB for a lower triangular L."""
-    return solve_triangular(L, B, lower=True, trans=1)
+def upper_gram(U: Array) -> Array:
+    """UUᵀ for an upper triangular U."""
+    if len(U) < SPLIT_FROM or not on_cpu():
+        return U @ U.T
+    h = len(U) // 2
+    first, side, second = U[:h, :h], U[:h, h:], U[h:, h:]
+    corner = side @ second.T
+    return jnp.block([[upper_gram(first) + gram(side), corner], [corner.T, upper_gram(second)]])
 
 
-def inverse_transpose(L: Array) -> Array:
-    """L⁻ᵀ for a lower triangular L."""
-    return forward(L, jnp.eye(len(L), dtype=L.dtype)).T
-
-
-def gram_factor(
-    A: Array, lam: Array, of_columns: bool = False, slack: float = 1
-) -> tuple[Array, Array]:
-    """The lower triangular L with LLᵀ = AAᵀ + λI (or AᵀA + λI), and its estimated error."""
-    G = add_diagonal(gram(A, of_columns), lam)
-    return cholesky(G, lambda: stacked(A.T if of_columns else A, lam), slack)
-
-
-def stacked(A: Array, lam: Array) -> Array:
-    """[A, √λ I], whose Gram matrix is AAᵀ + λI."""
-    return jnp.hstack([A, jnp.sqrt(lam) * jnp.eye(len(A), dtype=A.dtype)])
-
-
-def cholesky(G: Array, half: Callable[[], Array], slack: float = 1) -> tuple[Array, Array]:
-    """The Cholesky factor of G, and its estimated relative error.
-
-    Forming G squares a condition number. When its pivots show that this lost too much, the factor
-    comes instead from a QR decomposition of `half()`, any matrix whose Gram matrix is G. `slack`
-    multiplies the error that is tolerated.
-    """
-    fixed = lax.stop_gradient(G)
-    unit = epsilon(G) * len(G) ** 0.5
-
-    def loss(L: Array) -> Array:
-        return jnp.max(jnp.diagonal(fixed) / jnp.diagonal(L) ** 2)
-
-    def by_qr(_: Any) -> tuple[Array, Array]:
-        R = jnp.linalg.qr(lax.stop_gradient(half()).T, mode="r")
-        R = R * jnp.where(jnp.diagonal(R) < 0, -1, 1).astype(R.dtype)[:, None]
-        return R, unit * jnp.sqrt(loss(R))
-
-    # LAPACK is column-major, so these transposes are what saves copying.
-    R = lax.linalg.cholesky(fixed.T, symmetrize_input=False).T
-    error = unit * loss(R)
-    R, error = when(~(error < 6 * slack * epsilon(G) ** 0.5), by_qr, (R, error))
-    return _as_factor_of(R.T, G), error
-
-
-@jax.custom_jvp
-def _as_factor_of(L: Array, G: Array) -> Array:
-    return L
-
-
-@_as_factor_of.defjvp
-def _factor_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        L = _as_factor_of(*primals)
-        inner = forward(L, forward(L, tangents[1]).T)
-        weight = jnp.tri(len(L), dtype=L.dtype) - jnp.eye(len(L), dtype=L.dtype) / 2
-        return L, L @ (inner * weight)
+def times_upper(A: Array, U: Array) -> Array:
+    """AU for an upper triangular U."""
+    if len(U) < SPLIT_FROM or not on_cpu():
+        return A @ U
+    h = len(U) // 2
+    return jnp.hstack([times_upper(A[:, :h], U[:h, :h]), A @ U[:, h:]])
 
 
 @jax.custom_jvp

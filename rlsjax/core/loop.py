@@ -79,22 +79,28 @@ def repeat(step: Callable[[T], T], state: T, count: Array | int) -> T:
     return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 
+@jax.custom_batching.custom_vmap
+def _in_any_lane(condition: Array) -> Array:
+    """One answer for all lanes of a `vmap`, so that `lax.cond` on it still skips a branch."""
+    return condition
+
+
+_in_any_lane.def_vmap(lambda _, __, conditions: (_in_any_lane(conditions.any()), False))
+
+
 def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
     """`replace(value)` if `condition` holds, else `value`. Not differentiable.
 
-    Under `vmap`, `lax.cond` always runs both branches. A loop of at most one pass runs only if
-    some lane needs it.
+    Under `vmap`, `replace` runs only if some lane needs it.
     """
     traced = jax.make_jaxpr(replace)(value)
     closed_over, (leaves, tree) = lax.stop_gradient(traced.consts), jax.tree.flatten(value)
 
-    def once(carry: tuple[Array, list]) -> tuple[Array, list]:
-        # Tied to the carry, or XLA would hoist the work out of the loop and always do it.
-        _, inputs = lax.optimization_barrier((carry[0], closed_over))
-        return jnp.zeros_like(condition), jax.core.eval_jaxpr(traced.jaxpr, inputs, *carry[1])
+    def replaced() -> list[Array]:
+        results = jax.core.eval_jaxpr(traced.jaxpr, closed_over, *leaves)
+        return [jnp.where(condition, new, old) for new, old in zip(results, leaves, strict=True)]
 
-    _, leaves = lax.while_loop(lambda carry: carry[0], once, (condition, leaves))
-    return jax.tree.unflatten(tree, leaves)
+    return jax.tree.unflatten(tree, lax.cond(_in_any_lane(condition), replaced, lambda: leaves))
 
 
 def is_needed(weight: Array) -> Array:
@@ -102,15 +108,9 @@ def is_needed(weight: Array) -> Array:
 
     It must if the weight is not zero in some lane, or is being differentiated.
     """
-
-    @jax.custom_batching.custom_vmap
-    def largest(size: Array) -> Array:
-        return size
-
-    largest.def_vmap(lambda _, __, sizes: (largest(sizes.max()), False))
-    size = jax.custom_jvp(lambda weight: largest(jnp.abs(weight)))
-    size.defjvp(lambda _, __: (jnp.ones((), weight.dtype), jnp.zeros((), weight.dtype)))
-    return size(weight) != 0
+    needed = jax.custom_jvp(lambda weight: _in_any_lane(weight != 0).astype(weight.dtype))
+    needed.defjvp(lambda _, __: (jnp.ones((), weight.dtype), jnp.zeros((), weight.dtype)))
+    return needed(weight) != 0
 
 
 def on_cpu() -> bool:

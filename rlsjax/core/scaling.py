@@ -19,7 +19,8 @@ class Scaling(NamedTuple):
 
 def _inverse_peak(X: Array, axis: int | None) -> Array:
     """A factor that brings X near 1, so that its squares neither overflow nor vanish."""
-    return lax.stop_gradient(divide(1, jnp.abs(X).max(axis=axis, keepdims=True)))
+    peak = jnp.maximum(X.max(axis=axis, keepdims=True), -X.min(axis=axis, keepdims=True))
+    return lax.stop_gradient(divide(1, peak))
 
 
 def unit_rows(X: Array) -> Array:

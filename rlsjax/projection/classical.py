@@ -6,10 +6,11 @@ Arguments that a docstring leaves out are as in `fit_embedding`. Unsupervised me
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.cholesky import backward, forward
 from rlsjax.core.classes import Classes, encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.linalg import backward, divide, epsilon, forward, root
+from rlsjax.core.linalg import divide, epsilon, root
 from rlsjax.core.memory import reserve
 from rlsjax.core.scaling import Normalize, centre
 from rlsjax.graphs import Edges, heat_edges, nearest

@@ -7,20 +7,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.checks import at_most, check_shape
+from rlsjax.core.cholesky import stacked, whitener
 from rlsjax.core.classes import Classes, class_means, encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, closed_form, flag, merge
 from rlsjax.core.linalg import (
     add_diagonal,
-    backward,
-    cholesky,
     epsilon,
-    forward,
     gram,
     leading_directions,
     no_derivative_if,
     root,
-    stacked,
 )
 from rlsjax.core.loop import when
 from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, centre
@@ -117,13 +114,13 @@ def embed(
     # Without shrinkage, fill the null space of S and take it out of the spread.
     nothing = (jnp.zeros((r, r), spread.dtype), jnp.zeros(spread.shape, spread.dtype), jnp.bool_(0))
     null, lost, singular = when(lax.stop_gradient(ridge) == 0, find_null_space, nothing)
-    L, error = cholesky(
+    U, error = whitener(
         add_diagonal(compact.matrix + null, ridge),
-        lambda: stacked(jnp.vstack([compact.factor(), null]).T, ridge),
+        lambda: jnp.vstack([compact.factor(), add_diagonal(null, jnp.sqrt(ridge))]).T,
     )
-    whitened = forward(L, no_derivative_if(singular, spread - lost).T).T
+    whitened = no_derivative_if(singular, spread - lost) @ U
     eigenvalues, directions = leading_directions(whitened, k)
-    directions = backward(L, directions.T).T
+    directions = directions @ U.T
 
     # A direction along which the spread is only jitter or rounding is no direction.
     real = eigenvalues > floor / 10 * jnp.sum(directions**2, axis=1)

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import at_most
-from rlsjax.core.linalg import backward, epsilon, gram_factor, leading_directions
+from rlsjax.core.cholesky import backward, gram_factor
+from rlsjax.core.linalg import epsilon, leading_directions
 from rlsjax.core.memory import reserve
 from rlsjax.core.scaling import Normalize, Scaling, centre, fit_scaling
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import check_shape
+from rlsjax.core.cholesky import forward
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, exact, flag, merge
-from rlsjax.core.linalg import add_diagonal, forward, row_norms
+from rlsjax.core.linalg import add_diagonal, row_norms
 from rlsjax.core.loop import Progress, iterate, when
 from rlsjax.core.memory import reserve
 from rlsjax.core.scaling import unit_columns, unit_rows

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.cholesky import backward, forward, gram_factor
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.linalg import backward, forward, gram_factor, leading_directions, row_norms
+from rlsjax.core.linalg import leading_directions, row_norms
 from rlsjax.core.loop import map_rows
 from rlsjax.core.memory import reserve
 from rlsjax.graphs import nearest

@@ -7,16 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import check_shape
+from rlsjax.core.cholesky import backward, forward, gram_factor
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar
 from rlsjax.core.linalg import (
-    backward,
     default_tol,
     divide,
     eigh,
     epsilon,
-    forward,
-    gram_factor,
     leading_directions,
     root,
     row_norms,

@@ -7,18 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.checks import check_shape
+from rlsjax.core.cholesky import backward, forward
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar
-from rlsjax.core.linalg import (
-    backward,
-    default_tol,
-    divide,
-    epsilon,
-    forward,
-    gram,
-    implicit,
-    row_norms,
-)
+from rlsjax.core.linalg import default_tol, divide, epsilon, gram, implicit, row_norms
 from rlsjax.core.loop import Progress, iterate, lane_by_lane, on_cpu, repeat
 from rlsjax.core.memory import device_memory, reserve
 from rlsjax.core.prox import shrink_entries
@@ -162,9 +154,11 @@ def solve_lasso(
 def _certify(problem: _Problem, W: Array, correlation: Array, loss: Array) -> tuple[Array, Array]:
     """Each row's objective and relative duality gap.
 
-    The dual point is the residual, scaled by s ≤ 1 until no correlation passes its penalty.
+    The dual point is the residual, scaled by s ≤ 1 until no correlation passes its penalty, even
+    allowing for its rounding.
     """
-    s = jnp.min(problem.mu / jnp.maximum(jnp.abs(correlation), problem.mu + 1e-30), axis=1)
+    size = jnp.abs(correlation) + epsilon(W)
+    s = jnp.min(problem.mu / jnp.maximum(size, problem.mu), axis=1)
     penalty = 2 * jnp.sum(problem.mu * jnp.abs(W), axis=1)
     gap = (1 - s) ** 2 * loss + penalty - 2 * s * jnp.sum(W * correlation, axis=1)
     return (loss + penalty) * problem.energy, divide(jnp.maximum(gap, 0), loss + penalty)
@@ -195,7 +189,7 @@ def _exact(
     room = min(device_memory() // 16, 2**28 if on_cpu() else 2**33)
     batch = max(1, min(n, room // (capacity * m * X.dtype.itemsize))) if batched else 1
     G, b = gram(D) if store_gram else None, X @ D.T
-    slack = 1e-3 * jnp.minimum(tol, 1e-3) * mu + epsilon(X) / 2
+    slack = 1e-3 * jnp.minimum(tol, 1e-3) * mu + epsilon(X) / 4
 
     def correlate(W: Array) -> tuple[Array, Array]:
         if G is None or m > 2 * d or X.dtype == jnp.float32:  # where the Gram form loses digits

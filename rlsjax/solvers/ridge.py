@@ -6,19 +6,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.checks import check_shape
+from rlsjax.core.cholesky import backward, forward, gram_factor, gram_whitener
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar, closed_form
 from rlsjax.core.linalg import (
-    backward,
     default_tol,
     divide,
     epsilon,
-    forward,
     gram,
-    gram_factor,
     implicit,
-    inverse_transpose,
     row_norms,
+    times_upper,
+    upper_gram,
     zero_diagonal,
 )
 from rlsjax.core.loop import Progress, iterate, repeat
@@ -98,16 +97,16 @@ def ridge_graph(
         others = ~jnp.eye(n, dtype=bool)
         return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)
     Q, scale, error = graph_factor(X, lam)
-    return Code(zero_diagonal(scale[:, None] * gram(Q)), closed_form(error))
+    products = upper_gram(Q) if n <= X.shape[1] else gram(Q)
+    return Code(zero_diagonal(scale[:, None] * products), closed_form(error))
 
 
 def ridge_operator(dictionary: Array, lam: Array) -> tuple[Array, Array, Array]:
     """Two factors of the map from samples to codes, W = (X @ left) @ right, and their error."""
     m, d = dictionary.shape
     A = dictionary if m <= d else dictionary.T
-    L, error = gram_factor(A, lam)
-    whitened, inverse = forward(L, A), inverse_transpose(L).T
-    return (whitened.T, inverse, error) if m <= d else (inverse.T, whitened, error)
+    U, error = gram_whitener(A, lam)
+    return (A.T @ U, U.T, error) if m <= d else (U, U.T @ A, error)
 
 
 def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array, Array]:
@@ -120,14 +119,15 @@ def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array
 
 
 def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
-    """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error."""
+    """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error.
+
+    For n ≤ d, Q is upper triangular.
+    """
     n, d = X.shape
-    L, error = gram_factor(X, lam, of_columns=n > d)
+    U, error = gram_whitener(X, lam, of_columns=n > d)
     if n <= d:
-        Q = inverse_transpose(L)
-        return Q, -1 / jnp.sum(Q * Q, axis=1), error
-    # A product with the inverse is faster for many rows, and unlike a solve it can be sharded.
-    Q = forward(L, X.T).T if n <= 3 * d else X @ inverse_transpose(L)
+        return U, -1 / jnp.sum(U * U, axis=1), error
+    Q = times_upper(X, U)
     rest = 1 - jnp.sum(Q * Q, axis=1)
     return Q, 1 / rest, error + lax.stop_gradient(epsilon(X) / jnp.abs(rest).min())
 
