@@ -130,7 +130,8 @@ def test_a_large_dictionary_needs_no_gram_matrix():
 def test_coherent_images(real, dtype, name, lam, copies):
     images = reference.unit_rows(real.dataset(name)[0])
     X, D = images[1::2][:200], np.tile(images[::2], (copies, 1))
-    W = lasso_code(X, D, lam=lam).weights
+    W, info = lasso_code(X, D, lam=lam)
     objective = reference.lasso_objective(X, D, W, lam)
     excess = 1 - reference.lasso_lower_bound(X, D, W, lam) / objective
     assert excess.max() <= by_precision(dtype, 1e-3, 1e-6)
+    assert np.all(excess <= info.error + by_precision(dtype, 1e-5, 1e-11))  # it never understates
