@@ -7,7 +7,7 @@ for any penalty parameters.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,6 +23,7 @@ from rlsjax.core.prox import (
 )
 
 RELAXATION = 1.7
+INNER_RELAXATION = 1.9  # of the other splits, while the nuclear one waits
 CHECK_EVERY = 10
 RHO_NUCLEAR = 3.0
 
@@ -48,14 +49,18 @@ class State(NamedTuple):
     dual: Array
 
 
+_Inner: TypeAlias = tuple[State, Array]  # with the last V
+
+
 class _Pace(NamedTuple):
     steps: Array
     best: Array  # the least gap so far
     stalls: Array  # checks that did not improve on it
+    shortfall: Array  # how far the estimate of the nuclear norm last fell below its value
 
 
 def _rho_sparse(gamma: Array) -> Array:
-    return jnp.maximum(10 * gamma, 3)
+    return jnp.maximum(14 * gamma, 3)
 
 
 def _barred(problem: Problem) -> Array:
@@ -105,7 +110,7 @@ def run(
 
     u = None if own is None else U[own] * (own >= 0)[:, None]  # each sample's own atom, over σ
 
-    def make_step(threshold: Array) -> Callable[[tuple[State, Array]], tuple[State, Array]]:
+    def make_step(threshold: Array, relaxation: Array) -> Callable[[_Inner], _Inner]:
         """One step without the nuclear split, with all that depends only on `threshold` done."""
         rho_noise = lam / threshold
         gain = rho_noise / (rho + rho_noise * squares)
@@ -113,7 +118,7 @@ def run(
             give = jnp.sum(u * u * rho / (rho + rho_noise * squares), axis=1)
             give += jnp.maximum(1 - jnp.sum(u * u, axis=1), 0) * (len(U) >= U.shape[1])
 
-        def step(carry: tuple[State, Array]) -> tuple[State, Array]:
+        def step(carry: _Inner) -> _Inner:
             state, _ = carry
             S, E = sparse_copy(problem, state, gamma), shrink_rows(state.noise, threshold)
             V = RHO_NUCLEAR * (2 * state.low_rank - state.nuclear)
@@ -129,8 +134,8 @@ def run(
                 correction += gain * force[:, None] * atom
             V = jnp.where(_barred(problem), 0, V + correction @ D.T)
             return state._replace(
-                sparse=state.sparse + RELAXATION * (V - S),
-                noise=state.noise + RELAXATION * (residual - correction * squares - E),
+                sparse=state.sparse + relaxation * (V - S),
+                noise=state.noise + relaxation * (residual - correction * squares - E),
                 dual=rho * correction,
             ), V
 
@@ -138,10 +143,11 @@ def run(
 
     def advance(carry: tuple[State, _Pace], left: Array) -> tuple[tuple[State, _Pace], Progress]:
         state, pace = carry
-        steps, step = jnp.minimum(left, CHECK_EVERY), make_step(state.threshold)
         # From γ = 1 on it is the l1 split that converges slowly, so the costly thresholding can
         # wait for five steps. That may cycle, which plain ADMM cannot: go over to it on a stall.
-        inner = jnp.where((gamma >= 1) & (pace.stalls < 3), 5, 1)
+        lazy = (gamma >= 1) & (pace.stalls < 3)
+        steps, inner = jnp.minimum(left, CHECK_EVERY), jnp.where(lazy, 5, 1)
+        step = make_step(state.threshold, jnp.where(lazy, INNER_RELAXATION, RELAXATION))
 
         def cycle(carry: tuple[State, Array]) -> tuple[State, Array]:
             state, todo = carry
@@ -152,16 +158,18 @@ def run(
             ), todo - inner
 
         state, _ = repeat(cycle, (state, steps), -(-steps // inner))
-        exact = (steps == left) | (history > 0)
-        objective, gap = _certify(problem, state, lam, gamma, jnp.where(exact, jnp.inf, tol))
-        state = _rebalance(
-            state, pace.steps < 1000
-        )  # ADMM's guarantee needs parameters that settle
+        goal = jnp.where((steps == left) | (history > 0), jnp.inf, tol)
+        objective, gap, shortfall = _certify(problem, state, lam, gamma, goal, pace.shortfall)
+        # ADMM's guarantee needs parameters that settle.
+        state = _rebalance(state, pace.steps < 1000)
         stalls = pace.stalls + (gap > 0.97 * pace.best)
-        pace = _Pace(pace.steps + steps, jnp.minimum(gap, pace.best), stalls)
+        pace = _Pace(pace.steps + steps, jnp.minimum(gap, pace.best), stalls, shortfall)
         return (state, pace), Progress(objective, gap, steps)
 
-    carry = state, _Pace(jnp.int32(0), jnp.full_like(tol, jnp.inf), jnp.int32(0))
+    carry = (
+        state,
+        _Pace(jnp.int32(0), jnp.full_like(tol, jnp.inf), jnp.int32(0), jnp.zeros_like(tol)),
+    )
     (state, _), info = iterate(advance, carry, tol=tol, max_iter=max_iter, history=history)
     return state, info
 
@@ -175,9 +183,11 @@ def _rebalance(state: State, allowed: Array) -> State:
 
 
 def _certify(
-    problem: Problem, state: State, lam: Array, gamma: Array, tol: Array
-) -> tuple[Array, Array]:
+    problem: Problem, state: State, lam: Array, gamma: Array, tol: Array, shortfall: Array
+) -> tuple[Array, Array, Array]:
     """The sparse copy's objective and relative gap; only estimates while the gap exceeds `tol`.
+
+    The estimates take ‖S‖* as ⟨A, S⟩ plus a `shortfall`, which fades and is returned updated.
 
     The dual is max ⟨Y, X⟩ over rows of Y no longer than λ with YDᵀ = A + B + barred entries,
     ‖A‖₂ ≤ 1 and |Bᵢⱼ| ≤ γ. The nuclear multiplier is such an A. Shrinking rows of Y, A and B alike
@@ -204,5 +214,6 @@ def _certify(
     lower = when(gamma < 1, by_spectral_norm, jnp.maximum(feasible.sum(), 0))
     rest = lam * row_norms(X - S @ D).sum() + gamma * jnp.abs(S).sum()
     estimate = jnp.maximum(jnp.sum(A * S), 0)  # at most ‖S‖*
-    upper = rest + when(gap(rest + estimate) <= tol, nuclear_norm, estimate)
-    return upper, gap(upper)
+    guess = estimate + 0.7 * shortfall
+    norm = when(gap(rest + guess) <= tol, nuclear_norm, guess)
+    return rest + norm, gap(rest + norm), norm - estimate
