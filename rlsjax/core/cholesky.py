@@ -97,6 +97,7 @@ def _invert(L: Array) -> Array:
     return forward(L, jnp.eye(len(L), dtype=L.dtype)).T
 
 
+@jax.jit
 def _whiten_by_halves(G: Array) -> Array:
     """L⁻ᵀ from matrix products and small factorisations.
 

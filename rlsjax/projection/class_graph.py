@@ -12,8 +12,6 @@ from rlsjax.core.linalg import gram
 from rlsjax.core.loop import in_blocks
 from rlsjax.solvers.ridge import graph_factor
 
-_BAND = 32
-
 
 def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array, Info]:
     """W_c X and its report, in memory linear in n once n is a few times d.
@@ -27,11 +25,12 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
     def by_all_pairs() -> Array:
         return jnp.where(same_class(classes), gram(Q), 0) @ X
 
-    if n <= 8 * _BAND:
+    if n <= 256:
         total = by_all_pairs()
     elif n <= 3 * d:
-        small = classes.sizes.max() <= _BAND
-        total = lax.cond(small, lambda: _by_band(Q, X, classes.index), by_all_pairs)
+        width = n // len(classes.sizes) + 2
+        even = classes.sizes.max() <= width
+        total = lax.cond(even, lambda: _by_class(Q, X, classes, width), by_all_pairs)
     elif mesh.size > 1 and not mesh.manual_axes and n % mesh.size == 0:
         local = functools.partial(_by_tables, n_classes=len(classes.sizes), axes=mesh.axis_names)
         rows = jax.P(mesh.axis_names)
@@ -42,20 +41,14 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
     return scale[:, None] * (total - jnp.sum(Q * Q, axis=1)[:, None] * X), closed_form(error)
 
 
-def _by_band(Q: Array, X: Array, index: Array) -> Array:
-    """(QQᵀ on same-class pairs) X when no class is larger than `_BAND`.
-
-    Once sorted, each class lies wholly in the window of two blocks that starts at its first block.
-    """
-    order = jnp.argsort(index)
-    starts = jnp.arange(0, len(X), _BAND)[:, None]
-    windows = starts + jnp.arange(2 * _BAND)[None, :]
-    members = order[jnp.minimum(windows, len(X) - 1)]
-    labels = jnp.where(windows < len(X), index[members], -1)
+def _by_class(Q: Array, X: Array, classes: Classes, width: int) -> Array:
+    """(QQᵀ on same-class pairs) X as one batched product, when no class is larger than `width`."""
+    _, index, sizes = classes
+    order, starts, places = jnp.argsort(index), jnp.cumsum(sizes) - sizes, jnp.arange(width)
+    members = order[jnp.minimum(starts[:, None] + places[None, :], len(X) - 1)]
     q = Q[members]
-    pairs = jnp.where(labels[:, :, None] == labels[:, None, :], q @ q.mT, 0)
-    window = jnp.searchsorted(index[order], index) // _BAND
-    return (pairs @ X[members])[window, jnp.argsort(order) - window * _BAND]
+    pairs = jnp.where(places[None, None, :] < sizes[:, None, None], q @ q.mT, 0)
+    return (pairs @ X[members])[index, jnp.argsort(order) - starts[index]]
 
 
 def _by_sorted_blocks(Q: Array, X: Array, index: Array) -> Array:

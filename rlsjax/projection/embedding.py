@@ -20,7 +20,7 @@ from rlsjax.core.linalg import (
     root,
 )
 from rlsjax.core.loop import when
-from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, centre
+from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, centre, varies
 from rlsjax.graphs import Structure, structure_matrix
 from rlsjax.projection.frame import Frame, make_frame
 from rlsjax.projection.kernel_map import KernelMap, kernel_features
@@ -60,8 +60,10 @@ def scatter(factor: Array) -> Scatter:
 
 def between_factor(Z: Array, classes: Classes) -> Array:
     """√n_c (m_c − m) for each class: a factor of the between-class scatter."""
-    weights = jnp.sqrt(classes.sizes.astype(Z.dtype))[:, None]
-    return weights * class_means(centre(Z), classes)
+    sizes = classes.sizes.astype(Z.dtype)[:, None]
+    means = class_means(Z - Z.mean(axis=0, keepdims=True), classes)
+    means -= sizes.T @ means / len(Z)  # what a large offset left behind
+    return jnp.where(varies(Z)[None, :], jnp.sqrt(sizes) * means, 0)
 
 
 def within_factor(Z: Array, classes: Classes) -> Array:

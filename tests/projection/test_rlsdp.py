@@ -47,8 +47,8 @@ def test_classes_that_cross_blocks_of_many_samples(x64):
     assert_matches_reference(fit_rlsdp(X, y), reference.rlsdp(X, y), 1e-7)
 
 
-@pytest.mark.parametrize("sizes", [[32, 1, 32, 7] * 4, [33, 1, 31, 7] * 4])
-def test_classes_within_and_beyond_the_band(x64, sizes):
+@pytest.mark.parametrize("sizes", [[20, 20, 20, 12] * 4, [21, 20, 19, 12] * 4])
+def test_classes_that_just_fit_one_batched_product_and_just_do_not(x64, sizes):
     rng = np.random.default_rng(0)
     y = rng.permutation(np.repeat(np.arange(16), sizes))
     X = rng.normal(size=(288, 100)) + rng.normal(size=(16, 100))[y]
