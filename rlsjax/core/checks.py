@@ -40,6 +40,12 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
+def is_direct(arguments: Any) -> bool:
+    """Whether this is a direct call: no argument is traced, and neither is the caller."""
+    # Under `jit` even an operation on constants gives a tracer.
+    return not is_traced((arguments, jax.lax.neg(np.int32(0))))
+
+
 def as_matrix(name: str, value: Any) -> Any:
     """A dense, real, non-empty 2-D array, still in its own dtype and on its own device."""
     if hasattr(value, "toarray"):

@@ -73,8 +73,7 @@ def entry(
             bound = signature.bind(*positional, **keywords)
             bound.apply_defaults()
             args = _convert(dict(bound.arguments), choices)
-            # Under `jit` even an operation on constants gives a tracer.
-            direct = not checks.is_traced((args, jax.lax.neg(np.int32(0))))
+            direct = checks.is_direct(args)
             if direct:
                 checks.raise_on_bad_values(args)
             _count_classes(args, direct, min_classes)

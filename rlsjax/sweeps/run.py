@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlsjax.core.checks import as_count, is_traced
+from rlsjax.core.checks import as_count, is_direct
 from rlsjax.core.memory import reserve
 from rlsjax.sweeps import identity, store
 from rlsjax.sweeps.devices import chunk_runner, from_first_host, hosts_agree
@@ -65,8 +65,7 @@ def sweep(
     reserve(size, np.uint8, f"The result at {total:,} points", "return scores instead of models")
     watched = directory is not None or progress
 
-    # Under `jit` even an operation on constants gives a tracer.
-    if is_traced((job.inputs, jax.lax.neg(np.int32(0)))):
+    if not is_direct(job.inputs):
         if watched:
             raise ValueError("directory and progress need a direct call, not jit, vmap or grad.")
         return job.assemble(_in_trace(job, cut(job, lanes or lanes_that_fit(job, 1))))
