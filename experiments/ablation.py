@@ -11,15 +11,14 @@ import jax
 import numpy as np
 
 from experiments import data
-from experiments.published_selection import N_STARTS, cluster_scores, save, table
+from experiments.clustering import COUNTS, N_STARTS, chance_scores, cluster_scores, ranking_scores
+from experiments.tables import markdown, save
 from rlsjax import lasso_graph, lrr_graph, lrsp_graph
 from rlsjax.core.scaling import unit_columns
 from rlsjax.graphs import neighbor_graph
 from rlsjax.selection.ggefs import prepare_ggefs, solve_ggefs
 from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
 from rlsjax.selection.ranking import Selection
-
-COUNTS = (50, 100, 200)
 
 
 def variants(X: np.ndarray, k: int) -> dict[str, Selection]:
@@ -47,14 +46,10 @@ def measure(name: str) -> dict[str, np.ndarray]:
     fits, results = variants(X, len(set(y))), {}
     for variant, fit in fits.items():
         order = np.asarray(fit.order)
-        scores = [cluster_scores(itertools.repeat(X[:, order[:m]]), y, "k-means++") for m in COUNTS]
         shared = len(np.intersect1d(order[:100], fits["GGEFS"].order[:100]))
-        results[variant] = np.r_[np.mean(scores, axis=0), np.count_nonzero(fit.scores), shared]
-    rng = np.random.default_rng(0)
-    draws = [[rng.permutation(X.shape[1])[:m] for _ in range(N_STARTS)] for m in COUNTS]
-    chance = [cluster_scores((X[:, chosen] for chosen in draw), y, "k-means++") for draw in draws]
-    results["Random columns"] = np.mean(chance, axis=0)
-    results["All columns"] = cluster_scores(itertools.repeat(X), y, "k-means++")
+        results[variant] = np.r_[ranking_scores(X, y, order), np.count_nonzero(fit.scores), shared]
+    results["Random columns"] = chance_scores(X, y)
+    results["All columns"] = cluster_scores(itertools.repeat(X), y)
     print(name, {variant: values.round(1).tolist() for variant, values in results.items()})
     return results
 
@@ -81,15 +76,15 @@ def main(sets: Sequence[str] = data.SELECTION) -> None:
     parts = [
         f"Percentages over {N_STARTS} k-means++ starts on each of the top {COUNTS} features; NMI "
         "has the geometric normaliser. A lead is the mean over the sets ± its standard error (sets "
-        "won). Rows: how many survive. Shared: top 100 in common with GGEFS. Both are medians.\n",
-        table(header, summary),
+        "won). Rows: how many survive. Shared: top 100 in common with GGEFS. Both are medians.",
+        markdown(header, summary),
     ]
     for i, metric in enumerate(("ACC", "NMI")):
         rows = [
             [variant, *(f"{v:.1f}" for v in values[:, i])] for variant, values in results.items()
         ]
-        parts.append(table([metric, *sets], rows))
-    save("ablation.md", "\n".join(parts))
+        parts.append(markdown([metric, *sets], rows))
+    save("ablation", *parts)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.metrics.cluster import contingency_matrix
 
 import rlsjax
 from experiments import peers
-from experiments.benchmark import LASSO_CASES, Row, report
-from experiments.data import SELECTION, dataset, splits, unit_rows
+from experiments.clustering import chance_scores, ranking_scores
+from experiments.data import LASSO_CASES, SELECTION, dataset, splits, unit_rows
+from experiments.tables import Row, report
 
 DTYPES = ("float32", "float64")
 
@@ -61,34 +59,18 @@ def rlsdp() -> Iterator[Row]:
         yield row
 
 
-def kmeans_accuracy(X: np.ndarray, y: np.ndarray, order: np.ndarray, starts: int = 20) -> float:
-    """scikit-learn's k-means on the first 50, 100 and 200 columns of `order`: mean ACC."""
-    scores = []
-    for count in (50, 100, 200):
-        for seed in range(starts):
-            labels = KMeans(len(set(y)), n_init=1, random_state=seed).fit_predict(
-                X[:, order[:count]]
-            )
-            table = contingency_matrix(y, labels)
-            scores.append(table[linear_sum_assignment(-table)].sum() / len(y))
-    return 100 * float(np.mean(scores))
-
-
 def ggefs() -> Iterator[Row]:
-    """k is the class count; random is the mean of 20 orders."""
-    rows, rng = [], np.random.default_rng(0)
+    """k-means ACC, with k the class count."""
+    rows = []
     for name in SELECTION:
         X, y = dataset(name)
-        orders = [
-            np.asarray(rlsjax.fit_ggefs(X, n_components=len(set(y))).order) for _ in precisions()
-        ]
-        row = {
-            dtype: kmeans_accuracy(X, y, order) for dtype, order in zip(DTYPES, orders, strict=True)
+        orders = {
+            dtype: np.asarray(rlsjax.fit_ggefs(X, n_components=len(set(y))).order)
+            for dtype in precisions()
         }
-        row["random"] = np.mean(
-            [kmeans_accuracy(X, y, rng.permutation(X.shape[1]), 2) for _ in range(20)]
-        )
-        row["top 100 shared"] = len(set(orders[0][:100]) & set(orders[1][:100]))
+        row = {dtype: ranking_scores(X, y, order)[0] for dtype, order in orders.items()}
+        row["random"] = chance_scores(X, y)[0]
+        row["top 100 shared"] = len(np.intersect1d(*(order[:100] for order in orders.values())))
         rows.append(row)
         yield {"case": name} | row
     yield {"case": "mean"} | {key: np.mean([row[key] for row in rows]) for key in rows[0]}

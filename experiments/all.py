@@ -5,7 +5,7 @@ import sys
 
 SCRIPTS = (
     *("results", "figures", "published", "ablation", "rlsdp_vs_spp", "tuning"),
-    *("sweep_speed", "benchmark", "scale"),
+    *("accuracy", "sweep_speed", "benchmark", "scale"),
 )
 
 

@@ -11,28 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import rlsjax
 from experiments import peers
-from experiments.data import OUTPUT, dataset, splits, unit_rows
-
-Row = dict[str, Any]
-LASSO_CASES = (("ORL", 1e-2), ("ORL", 1e-3), ("COIL20", 1e-2))
-
-
-def clock(fn: Callable[..., Any], *args: Any, budget: float = 1.5) -> tuple[Any, float]:
-    """The result and the best time of as many runs as start within `budget` seconds."""
-    time.sleep(0.3)  # lets the last library's threads stop spinning
-    best, begin = np.inf, time.perf_counter()
-    while time.perf_counter() - begin < budget or best == np.inf:
-        start = time.perf_counter()
-        result = jax.block_until_ready(fn(*args))
-        best = min(best, time.perf_counter() - start)
-    return result, best
+from experiments.data import LASSO_CASES, dataset, splits, unit_rows
+from experiments.tables import OUTPUT, Row, report
+from experiments.timing import clock
+from rlsjax.study import plots
 
 
 @functools.cache
@@ -136,9 +123,9 @@ def lrsp_case(X: np.ndarray, axes: Any) -> Row:
     else:
         raise SystemExit("LRSP did not reach the ALM's objective.")
     bound = ours[-1][1] * (1 - float(graph.info.error))
-    for label, points, style in (("rlsjax", ours, "o-"), ("NumPy ALM", theirs, "s--")):
+    for i, (label, points) in enumerate({"rlsjax": ours, "NumPy ALM": theirs}.items()):
         seconds, objectives = np.transpose(points)
-        axes.loglog(seconds, objectives / bound - 1, style, label=label, markersize=3)
+        axes.loglog(seconds, objectives / bound - 1, label=label, **plots.line_style(i))
 
     def flops(graph: Any) -> float:  # two products a step; a thresholding in five, as 7n³
         return int(graph.info.n_iter) * (4 * n * n * min(n, d) + 7 * n**3 / 5)
@@ -150,16 +137,15 @@ def lrsp_case(X: np.ndarray, axes: Any) -> Row:
 
 def lrsp() -> Iterator[Row]:
     """Centred unit rows, default penalties. Also draws time against accuracy."""
-    plt.style.use("tableau-colorblind10")
-    figure, panels = plt.subplots(2, 2, figsize=(6.5, 4.6), layout="constrained", sharey=True)
     cases = (("ORL", 200), ("ORL", 400), ("Isolet", 780), ("COIL20", 1440))
-    for (name, n), axes in zip(cases, panels.flat, strict=True):
-        X = dataset(name)[0][:n]
-        axes.set(title=f"{name}, n = {n}", xlabel="seconds")
-        yield {"case": axes.get_title()} | lrsp_case(unit_rows(X - X.mean(axis=0)), axes)
-    figure.supylabel("relative excess over the certified lower bound", fontsize="medium")
-    panels[0, 0].legend()
-    figure.savefig(OUTPUT / "time_against_accuracy.png", dpi=150)
+    with plots.figure(OUTPUT / "time_against_accuracy", (plots.PAGE, 2.1)) as figure:
+        panels = figure.subplots(1, len(cases), sharey=True)
+        for (name, n), axes in zip(cases, panels, strict=True):
+            X = dataset(name)[0][:n]
+            axes.set(title=f"{name}, n = {n}", xlabel="Seconds")
+            yield {"case": axes.get_title()} | lrsp_case(unit_rows(X - X.mean(axis=0)), axes)
+        panels[0].set_ylabel("Objective / lower bound − 1")
+        plots.legend(figure, {line.get_label(): line for line in panels[0].lines}, 2)
 
 
 def rlsdp() -> Iterator[Row]:
@@ -185,7 +171,7 @@ def rlsdp() -> Iterator[Row]:
 
 def ggefs() -> Iterator[Row]:
     """With its graph, and k the class count. NDFS solves another problem: only time is compared."""
-    for name in ("COIL20", "lymphoma"):
+    for name in ("COIL20", "lymphoma", "TOX-171"):
         X, y = dataset(name)
         k, count = len(set(y)), 2 * X.size * min(X.shape)
         fit = functools.partial(rlsjax.fit_ggefs, n_components=k)
@@ -216,15 +202,6 @@ def ridge() -> Iterator[Row]:
             | against("SciPy", theirs, row)
             | {"difference": difference}
         )
-
-
-def report(name: str, rows: Iterator[Row]) -> None:
-    """Print rows as they come, and write them to paper_figs/NAME.csv."""
-    done = []
-    for row in rows:
-        done.append(row)
-        print(pd.DataFrame([row]).to_string(index=False, float_format="%.3g"), flush=True)
-        pd.DataFrame(done).to_csv(OUTPUT / f"{name}.csv", index=False, float_format="%.4g")
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ SELECTION = (
     *("lung_small", "ALLAML", "lymphoma", "Prostate-GE", "pixraw10P", "TOX-171"),
     *("Yale", "ORL", "COIL20", "Isolet"),
 )
-OUTPUT = Path(__file__).parent.parent / "paper_figs"
+LASSO_CASES = (("ORL", 1e-2), ("ORL", 1e-3), ("COIL20", 1e-2))  # a set and a penalty
 
 
 def root() -> Path:

@@ -3,7 +3,6 @@
 import argparse
 import functools
 import itertools
-import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,8 @@ from matplotlib.colors import SymLogNorm
 
 import rlsjax
 from experiments import data, results
+from experiments.tables import OUTPUT
+from experiments.timing import clock
 from rlsjax.study import PROJECTIONS, SELECTORS, Method, plots
 from rlsjax.study.methods import ALL_FEATURES, RANDOM
 from rlsjax.study.plots import COLUMN, PAGE
@@ -20,8 +21,7 @@ from rlsjax.study.plots import COLUMN, PAGE
 
 def canvas(name: str, width: float, height: float) -> Any:
     """A figure that is saved in paper_figs/."""
-    data.OUTPUT.mkdir(exist_ok=True)
-    return plots.figure(data.OUTPUT / name, (width, height))
+    return plots.figure(OUTPUT / name, (width, height))
 
 
 def recognition() -> None:
@@ -187,9 +187,9 @@ def pixels() -> None:
 
 
 def seconds(method: Method) -> float:
-    """The median of three fits, after one that compiles."""
-    runs = timeit.repeat(lambda: jax.block_until_ready(fit(method)), number=1, repeat=4)
-    return float(np.median(runs[1:]))
+    """The best time of a few fits, after one that compiles."""
+    fit(method)
+    return clock(fit, method)[1]
 
 
 def times() -> None:

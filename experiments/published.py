@@ -6,13 +6,14 @@ python -m experiments.published [--ar FILE] [TABLE ...]
 import argparse
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import rlsjax
 from experiments import data, published_selection
+from experiments.tables import markdown, percent, save
 from rlsjax.classify import crc_classify, src_classify
 from rlsjax.projection.classical import fit_lda, fit_pca
 from rlsjax.projection.representation import fit_spp, fit_srcdp
@@ -38,21 +39,6 @@ LU_CLUSTERING = (  # method, people, penalty, accuracy
     ("Ridge", 5, 0.4, 88.13),
     ("Ridge", 10, 0.004, 70.16),
 )
-
-
-def write(name: str, caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a Markdown table and save it."""
-    lines = [header, ["---"] * len(header), *rows]
-    text = f"{caption}\n\n" + "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
-    data.OUTPUT.mkdir(exist_ok=True)
-    (data.OUTPUT / f"{name}.md").write_text(text, encoding="utf-8")
-    print(text, flush=True)
-
-
-def percent(scores: Sequence[float] | np.ndarray) -> str:
-    """The mean of these fractions in percent, with their deviation if there are several."""
-    mean = f"{100 * np.mean(scores):.2f}"
-    return f"{mean} ± {100 * np.std(scores, ddof=1):.2f}" if len(scores) > 1 else mean
 
 
 def beside(theirs: float, ours: Sequence[float] | np.ndarray) -> list[str]:
@@ -103,7 +89,7 @@ def classifiers(ar: Path | None = None) -> None:
                 rows.append([name, method, k, *beside(theirs[i], scores[method, k])])
     caption = "Yin and Wu 2020: accuracy (%) after PCA. YaleB: 10 random splits, 32 a person train."
     header = ["Data", "Classifier", "Dimensions", "Published", "Ours", "Difference"]
-    write("published_classifiers", caption, header, rows)
+    save("published_classifiers", caption, markdown(header, rows))
 
 
 def best_dimension(Z: np.ndarray, y: np.ndarray, splits: list[Split]) -> tuple[np.ndarray, int]:
@@ -154,7 +140,7 @@ def projections() -> None:
         "The dimension, in brackets, is chosen on the test labels, as in the paper."
     )
     header = ["Data", "Method", "Regularisation", "Published", *BOTH_CENTRINGS]
-    write("published_projections", caption, header, rows)
+    save("published_projections", caption, markdown(header, rows))
 
 
 def clustering() -> None:
@@ -176,7 +162,7 @@ def clustering() -> None:
         "λ = 0.3 is not the paper's: it was added after seeing the scores."
     )
     header = ["Graph", "People", "λ", "Published", *BOTH_CENTRINGS]
-    write("published_clustering", caption, header, rows)
+    save("published_clustering", caption, markdown(header, rows))
 
 
 def agreement() -> None:
@@ -201,10 +187,12 @@ def agreement() -> None:
             same.extend(np.asarray(src_classify(X[test], D, y[train]).labels) == theirs)
         rows.append([name, len(same), len(same) - sum(same), percent([np.mean(same)])])
     caption = "SRC in float32 against SPAMS's float64 codes, on pixels, λ = 0.01, 3 splits."
-    write("published_spams", caption, ["Data", "Test samples", "Differ", "Agree (%)"], rows)
+    header = ["Data", "Test samples", "Differ", "Agree (%)"]
+    save("published_spams", caption, markdown(header, rows))
 
 
 def main() -> None:
+    """Write the tables named on the command line, or all."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ar", type=Path, help="your copy of the AR faces, as a .mat file")
     parser.add_argument("tables", nargs="*", help="by default, all of them")

@@ -5,15 +5,13 @@ python -m experiments.published_selection
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.metrics import normalized_mutual_info_score
-from sklearn.metrics.cluster import contingency_matrix
 
 from experiments import data
+from experiments.clustering import N_STARTS, cluster_scores
+from experiments.tables import markdown, save
 from rlsjax.selection.ggefs import prepare_ggefs, solve_ggefs
 from rlsjax.selection.mcfs import fit_mcfs
 from rlsjax.selection.ndfs import fit_ndfs
@@ -22,7 +20,6 @@ from rlsjax.selection.udfs import fit_udfs
 
 SETS = ("pixraw10P", "ALLAML", "Prostate-GE")
 COUNTS = range(50, 301, 50)
-N_STARTS = 20
 THEIRS = {  # ACC and NMI in percent, on each of SETS
     "All features": ((74.3, 82.8), (67.3, 8.55), (58.1, 1.95)),
     "Laplacian score": ((76.6, 84.3), (73.2, 15.0), (57.5, 1.59)),
@@ -38,31 +35,6 @@ GRIDS: dict[str, list[dict[str, float]]] = {  # each starts with the defaults
     "NDFS": [{}, {"beta": 0.01}, {"beta": 0.5}],
     "GGEFS": [{}, {"beta": 0.1}, {"beta": 10}],
 }
-
-
-def cluster_scores(samples: Iterable[np.ndarray], y: np.ndarray, init: str) -> np.ndarray:
-    """ACC and NMI (geometric normaliser) in percent, averaged over one k-means start on each."""
-    scores = []
-    for seed, X in zip(range(N_STARTS), samples, strict=False):
-        labels = KMeans(len(set(y)), init=init, n_init=1, random_state=seed).fit_predict(X)
-        table = contingency_matrix(y, labels)
-        accuracy = table[linear_sum_assignment(-table)].sum() / len(y)
-        scores.append(
-            [accuracy, normalized_mutual_info_score(y, labels, average_method="geometric")]
-        )
-    return 100 * np.mean(scores, axis=0)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A Markdown table."""
-    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *rows])
-
-
-def save(name: str, text: str) -> None:
-    """Print the text and write it to paper_figs/."""
-    data.OUTPUT.mkdir(exist_ok=True)
-    (data.OUTPUT / name).write_text(text, encoding="utf-8")
-    print(text, flush=True)
 
 
 def measure(name: str) -> dict[str, np.ndarray]:
@@ -117,10 +89,10 @@ def main() -> None:
         f"ACC / NMI (geometric normaliser) in percent, the mean of {N_STARTS} k-means runs started "
         "from random samples. † The best of 50, 100, …, 300 features and three penalties (for "
         "random columns, three draws), chosen on the labels that score it. The last column makes "
-        "no such choice: default settings, averaged over the six counts.\n\n"
+        "no such choice: default settings, averaged over the six counts."
     )
     header = ["Set", "Method", "Guo and Zhu †", "Ours †", "Difference", "Ours, no choice"]
-    save("published_selection.md", caption + table(header, rows))
+    save("published_selection", caption, markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -10,12 +10,12 @@ import re
 
 import pandas as pd
 
-from experiments import data
+from experiments import data, tables
 from rlsjax.study import SELECTORS, Dataset, Report, recognize, select
 from rlsjax.study.methods import RANDOM
 
-RUNS = data.OUTPUT.parent / "results"
-PAGE = data.OUTPUT.parent / "docs" / "results.md"
+RUNS = tables.OUTPUT.parent / "results"
+PAGE = tables.OUTPUT.parent / "docs" / "results.md"
 SPLITS = {"ORL": (5, 10), "Yale": (5, 10), "YaleB": (10, 3)}  # training images a person; splits
 COUNTS = (50, 100, 150, 200)
 say = functools.partial(print, flush=True)
@@ -52,8 +52,7 @@ def selection(name: str) -> Report:
 
 def markdown(table: pd.DataFrame) -> str:
     """A table with its index as the first column."""
-    rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.itertuples()]
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    return tables.markdown(["", *table.columns], table.itertuples())
 
 
 def means(reports: dict[str, Report], column: str) -> pd.DataFrame:
@@ -99,23 +98,22 @@ def main() -> None:
     """Run or resume everything, and write the tables."""
     recognized = {name: faces(name) for name in data.FACES}
     selected = {name: selection(name) for name in data.SELECTION}
-    tables = {name: markdown(r.table.set_index("Method")) for name, r in recognized.items()}
-    tables |= {column: across_sets(selected, column) for column in ("ACC", "ACC†", "NMI", "NMI†")}
+    blocks = {name: markdown(r.table.set_index("Method")) for name, r in recognized.items()}
+    blocks |= {column: across_sets(selected, column) for column in ("ACC", "ACC†", "NMI", "NMI†")}
     columns = {"With defaults": "Full dimension", "Tuned": "Tuned"}
     ahead = {title: losses("RLSDP", means(recognized, column)) for title, column in columns.items()}
-    tables["RLSDP"] = markdown(pd.DataFrame(ahead))
+    blocks["RLSDP"] = markdown(pd.DataFrame(ahead))
     scores = means(selected, "ACC")
     scores["Mean"] = scores.mean(axis=1, skipna=False)
-    tables["GGEFS"] = markdown(losses("GGEFS", scores).to_frame("ACC with defaults"))
+    blocks["GGEFS"] = markdown(losses("GGEFS", scores).to_frame("ACC with defaults"))
     stalled = [line for run in [*recognized.items(), *selected.items()] for line in troubles(*run)]
-    tables["troubles"] = "\n".join(stalled) or "Every fit converged."
+    blocks["troubles"] = "\n".join(stalled) or "Every fit converged."
 
-    data.OUTPUT.mkdir(exist_ok=True)
     for protocol, reports in (("recognition", recognized), ("selection", selected)):
         summary = pd.concat({name: r.summary for name, r in reports.items()}, names=["set", None])
-        summary.droplevel(1).to_csv(data.OUTPUT / f"{protocol}.csv", float_format="%.4g")
+        summary.droplevel(1).to_csv(tables.OUTPUT / f"{protocol}.csv", float_format="%.4g")
     block = re.compile(r"(<!-- (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    page = block.sub(lambda m: f"{m[1]}{tables[m[2]]}\n{m[3]}", PAGE.read_text(encoding="utf-8"))
+    page = block.sub(lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", PAGE.read_text(encoding="utf-8"))
     PAGE.write_text(page, encoding="utf-8")
 
 

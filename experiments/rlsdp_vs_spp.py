@@ -14,7 +14,7 @@ import numpy as np
 
 import rlsjax
 from experiments import data
-from experiments.published import percent, write
+from experiments.tables import markdown, percent, save
 from rlsjax.projection.classical import fit_lda
 from rlsjax.projection.representation import fit_spp
 
@@ -47,6 +47,7 @@ def measure(
 
 
 def main() -> None:
+    """Measure every case, and write the table."""
     rows = []
     for name, per_class, count in CASES:
         results = {method: measure(fit, name, per_class, count) for method, fit in FITS.items()}
@@ -58,7 +59,7 @@ def main() -> None:
         f"dimensions, in float32 on {jax.devices()[0].device_kind} ({os.cpu_count()} cores)."
     )
     header = ["Data", "Train a person", "Splits", "Method", "Accuracy", "Fit (ms)", "÷ RLSDP"]
-    write("rlsdp_vs_spp", caption, header, rows)
+    save("rlsdp_vs_spp", caption, markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import rlsjax
-from experiments.accuracy import kmeans_accuracy
-from experiments.benchmark import Row, clock, report
+from experiments.clustering import ranking_scores
 from experiments.data import dataset, root
+from experiments.tables import Row, report
+from experiments.timing import clock
 from rlsjax.study import load
 
 
@@ -25,7 +26,7 @@ def blobs(n: int, d: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
 def timed(fit: Callable[[], rlsjax.Projection | rlsjax.Selection]) -> Row:
     """The warm time of a fit, and the process's peak memory (as Linux reports it)."""
     fit()
-    result, seconds = clock(fit)
+    result, seconds = clock(fit, budget=10)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return {"seconds": seconds, "peak GiB": peak, "converged": bool(result.info.converged)}
 
@@ -53,7 +54,7 @@ def ggefs_coil(m: int | None) -> Row:
     """What landmarks cost in accuracy."""
     X, y = dataset("COIL20")
     order = np.asarray(rlsjax.fit_ggefs(X, n_components=20, n_landmarks=m).order)
-    return {"case": f"GGEFS, COIL20, {m or 'no'} landmarks", "ACC": kmeans_accuracy(X, y, order)}
+    return {"case": f"GGEFS, COIL20, {m or 'no'} landmarks", "ACC": ranking_scores(X, y, order)[0]}
 
 
 def rows() -> Iterator[Row]:

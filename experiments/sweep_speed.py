@@ -21,6 +21,7 @@ from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
 from experiments import data
+from experiments.tables import markdown, save
 from rlsjax import fit_rlsdp, nn_accuracy, transform
 from rlsjax.core.scaling import Normalize
 from rlsjax.sweeps import sweep
@@ -85,17 +86,13 @@ def main() -> None:
     results[f"`GridSearchCV`, reduced data, {cores} processes"] = timed(run, 1)
 
     baseline = min(min(times[:2]) for name, times in results.items() if "Grid" in name)
-    lines = [
-        "| | ms a setting, warm | Speed-up | Compilation and start-up, s | Best test accuracy |",
-        "|---|---|---|---|---|",
-    ]
+    rows = []
     for name, (first, warm, accuracy) in results.items():
-        cells = 1000 * warm / SETTINGS, baseline / warm, max(first - warm, 0), 100 * accuracy
-        lines.append("| {} | {:.2f} | {:.1f}× | {:.1f} | {:.1f} |".format(name, *cells))
-    lines += ["", f"{cores} CPU cores, one BLAS thread each, JAX {jax.__version__}."]
-    print(*lines, sep="\n")
-    data.OUTPUT.mkdir(exist_ok=True)
-    (data.OUTPUT / "sweep_speed.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        speed = f"{1000 * warm / SETTINGS:.2f}", f"{baseline / warm:.1f}×"
+        rows.append([name, *speed, f"{max(first - warm, 0):.1f}", f"{100 * accuracy:.1f}"])
+    header = ["ms a setting, warm", "Speed-up", "Compilation and start-up, s", "Best test accuracy"]
+    caption = f"{cores} CPU cores, one BLAS thread each, JAX {jax.__version__}."
+    save("sweep_speed", caption, markdown(["", *header], rows))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,18 @@
+"""How every experiment measures time."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def clock(fn: Callable[..., Any], *args: Any, budget: float = 1.5) -> tuple[Any, float]:
+    """The result and the best time of as many runs as start within `budget` seconds."""
+    time.sleep(0.3)  # lets the last library's threads stop spinning
+    times: list[float] = []
+    while not times or sum(times) < budget:
+        start = time.perf_counter()
+        result = jax.block_until_ready(fn(*args))
+        times.append(time.perf_counter() - start)
+    return result, min(times)
