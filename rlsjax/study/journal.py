@@ -22,6 +22,7 @@ from rlsjax.study.methods import Method
 Progress: TypeAlias = Callable[[str], None] | None
 Step: TypeAlias = tuple[dict[str, Any], Callable[[], dict[str, Any]]]  # what it is; how to do it
 OK, FAILED = "ok", "failed: "
+_ENVIRONMENT = ("versions", "device")  # a run may outlive these
 
 
 def digest(*arrays: Any) -> str:
@@ -68,6 +69,10 @@ def manifest(protocol: str, data: Dataset, settings: dict[str, Any]) -> dict[str
     return json.loads(json.dumps(record, default=_plain))
 
 
+def _as_json(record: dict[str, Any]) -> str:
+    return json.dumps(record, indent=1) + "\n"
+
+
 def claim(out: str | os.PathLike[str], record: dict[str, Any]) -> Path:
     """Take an empty folder for this run, or return to the folder that the same run began."""
     folder = Path(out)
@@ -79,16 +84,22 @@ def claim(out: str | os.PathLike[str], record: dict[str, Any]) -> Path:
             found = dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError):
             found = {}
-        if other := [k for k in record if json.dumps(found.get(k)) != json.dumps(record[k])]:
+        changed = [k for k in record if json.dumps(found.get(k)) != json.dumps(record[k])]
+        if other := [k for k in changed if k not in _ENVIRONMENT]:
             raise ValueError(
                 f"{folder} holds another run (its {', '.join(other)} differ); choose a new folder."
             )
+        now, since = {k: record[k] for k in _ENVIRONMENT}, found.get("resumed_with", [])
+        if changed and now not in since:
+            draft = folder / ".run.json"
+            draft.write_text(_as_json(found | {"resumed_with": [*since, now]}), encoding="utf-8")
+            draft.replace(file)
     elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise ValueError(f"{folder} already holds other files; choose a new or empty folder.")
     else:
         folder.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:
-            stream.write(json.dumps(record, indent=1) + "\n")
+            stream.write(_as_json(record))
     return folder
 
 

@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from rlsjax.classify import crc_classify
+from rlsjax.classify import crc_classify, src_classify
 from rlsjax.study import PROJECTIONS, SELECTORS, Dataset, Method, recognize, samples, select
 from rlsjax.study.methods import resolve
 
@@ -71,10 +71,11 @@ def test_curve_equals_scikit_learn_at_each_dimension(tmp_path):
     assert "† The dimension was chosen on the test labels" in str(report)
 
 
-def test_padding_does_not_change_crc(tmp_path):
-    report = recognize(HARD, tmp_path, methods=[PCA(4)], sessions=6, classifier="crc", **QUICK)
+@pytest.mark.parametrize(("name", "classify"), [("crc", crc_classify), ("src", src_classify)])
+def test_padding_does_not_change_a_classifier(tmp_path, name, classify):
+    report = recognize(HARD, tmp_path, methods=[PCA(4)], sessions=6, classifier=name, **QUICK)
     Z = make_pipeline(Normalizer(), PCA(2)).fit(HARD.X[:18]).transform(HARD.X)
-    right = crc_classify(Z[18:], Z[:18], y[:18]).labels == y[18:]
+    right = classify(Z[18:], Z[:18], y[:18]).labels == y[18:]
     assert scores(report, "PCA", size=2) == pytest.approx([100 * np.mean(np.asarray(right))])
 
 
@@ -165,6 +166,20 @@ def test_a_folder_belongs_to_one_run(tmp_path):
     with pytest.raises(ValueError, match="already holds other files"):
         recognize(HARD, tmp_path, **options)
     assert before == {file: file.read_bytes() for file in (tmp_path / "run").iterdir()}
+
+
+def test_a_run_outlives_an_upgrade_and_records_it(tmp_path):
+    options, file = {"methods": [PCA(4)], "n_splits": 2, **QUICK}, tmp_path / "run.json"
+    first = recognize(HARD, tmp_path, **options)
+    now = json.loads(file.read_bytes())
+    old = now | {"versions": now["versions"] | {"rlsjax": "0.1.0"}, "device": "another"}
+    file.write_text(json.dumps(old))
+    for _ in range(2):
+        lines = []
+        assert recognize(HARD, tmp_path, progress=lines.append, **options).runs.equals(first.runs)
+        assert lines == ["Resuming: 4 of 4 steps are done."]
+    since = [{"versions": now["versions"], "device": now["device"]}]
+    assert json.loads(file.read_bytes()) == old | {"resumed_with": since}
 
 
 def test_a_method_that_fails_is_shown_and_the_rest_go_on(tmp_path):
