@@ -61,20 +61,14 @@ def whitener(G: Array, half: Callable[[], Array]) -> tuple[Array, Array]:
     return _as_whitener_of(U, G), error
 
 
-def gram_factor(
-    A: Array, lam: Array, of_columns: bool = False, slack: float = 1
-) -> tuple[Array, Array]:
-    """`cholesky` of AAᵀ + λI, or of AᵀA + λI."""
-    return cholesky(*_ridge_gram(A, lam, of_columns), slack)
+def gram_factor(A: Array, lam: Array, slack: float = 1) -> tuple[Array, Array]:
+    """`cholesky` of AAᵀ + λI."""
+    return cholesky(add_diagonal(gram(A), lam), lambda: stacked(A, lam), slack)
 
 
-def gram_whitener(A: Array, lam: Array, of_columns: bool = False) -> tuple[Array, Array]:
-    """`whitener` of AAᵀ + λI, or of AᵀA + λI."""
-    return whitener(*_ridge_gram(A, lam, of_columns))
-
-
-def _ridge_gram(A: Array, lam: Array, of_columns: bool) -> tuple[Array, Callable[[], Array]]:
-    return add_diagonal(gram(A, of_columns), lam), lambda: stacked(A.T if of_columns else A, lam)
+def gram_whitener(A: Array, lam: Array) -> tuple[Array, Array]:
+    """`whitener` of AAᵀ + λI."""
+    return whitener(add_diagonal(gram(A), lam), lambda: stacked(A, lam))
 
 
 def _error(G: Array, pivots: Array, squared: bool) -> Array:

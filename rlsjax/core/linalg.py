@@ -48,17 +48,15 @@ def zero_diagonal(A: Array) -> Array:
     return jnp.where(jnp.eye(len(A), dtype=bool), 0, A)
 
 
-def gram(A: Array, of_columns: bool = False) -> Array:
-    """AAᵀ, or AᵀA. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
-    A = A.T if of_columns else A
+def gram(A: Array) -> Array:
+    """AAᵀ. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
     if len(A) < SPLIT_FROM or not on_cpu():
         return A @ A.T
     count = min(round(len(A) / 256), 8)
     parts = lax.optimization_barrier(jnp.array_split(A, count))  # or each product transposes again
     tiles = [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
-    return jnp.block(
-        [row + [below[i].T for below in tiles[i + 1 :]] for i, row in enumerate(tiles)]
-    )
+    mirrored = [[below[i].T for below in tiles[i + 1 :]] for i in range(count)]
+    return jnp.block([left + right for left, right in zip(tiles, mirrored, strict=True)])
 
 
 def upper_gram(U: Array) -> Array:
@@ -111,7 +109,7 @@ def leading_directions(A: Array, k: int) -> tuple[Array, Array]:
     Those whose eigenvalue is rounding noise, or beyond the rank, are zero.
     """
     wide = len(A) < A.shape[1]
-    values, vectors = eigh(gram(A, of_columns=not wide))
+    values, vectors = eigh(gram(A if wide else A.T))
     keep = significant(values)[:k]
     values, rows = jnp.where(keep, values[:k], 0), jnp.where(keep[:, None], vectors[:, :k].T, 0)
     if wide:

@@ -20,7 +20,7 @@ def shrink_rows(A: Array, t: Array) -> Array:
 
 def shrink_singular_values(A: Array, t: Array) -> Array:
     """Singular value thresholding, for the nuclear norm, through one `eigh` of AᵀA."""
-    squares, vectors = jnp.linalg.eigh(gram(A, of_columns=True).T, symmetrize_input=False)
+    squares, vectors = jnp.linalg.eigh(gram(A.T).T, symmetrize_input=False)
     values = root(squares)
     return A @ gram(vectors * root(divide(values - t, values))[None, :])
 

@@ -55,7 +55,7 @@ class Scatter(NamedTuple):
 
 def scatter(factor: Array) -> Scatter:
     """The scatter of these rows."""
-    return Scatter(gram(factor, of_columns=True), lambda: factor)
+    return Scatter(gram(factor.T), lambda: factor)
 
 
 def between_factor(Z: Array, classes: Classes) -> Array:

@@ -110,7 +110,7 @@ def _prepare(
     Z = frame.Z
     within = lax.cond(
         with_within,
-        lambda: gram(within_factor(Z, classes), of_columns=True),
+        lambda: gram(within_factor(Z, classes).T),
         lambda: jnp.zeros((Z.shape[1], Z.shape[1]), Z.dtype),
     )
     return PreparedRLSDP(frame, classes, between_factor(Z, classes), within, exact(X))

@@ -70,9 +70,8 @@ def fit_mcfs(
             error=log.error.max(axis=0),
         )
     largest = jnp.abs(W).max(axis=0)[:, None]
-    return rank_features(X, largest, merge(info._replace(history=log)), demand)._replace(
-        weights=W.T
-    )
+    ranking = rank_features(X, largest, merge(info._replace(history=log)), demand)
+    return ranking._replace(weights=W.T)
 
 
 def smooth_vectors(X: Array, edges: Edges, k: int) -> Array:

@@ -83,9 +83,8 @@ def _local_factor(X: Array, n_neighbors: int, lam: Array) -> Array:
     def whiten(group: Array) -> Array:
         local, rows = (Z[group] - Z[group].mean(axis=0, keepdims=True) for Z in (X, basis))
         # Centred rows have nothing along the constant vector, so adding it only lifts a zero pivot.
-        return forward(
-            gram_factor(jnp.pad(local, ((0, 0), (0, 1)), constant_values=1), lam)[0], rows
-        )
+        L, _ = gram_factor(jnp.pad(local, ((0, 0), (0, 1)), constant_values=1), lam)
+        return forward(L, rows)
 
     whitened = map_rows(jax.vmap(whiten), groups, block=max(1, 2**22 // (size * d)))
     R = jnp.linalg.qr(whitened.reshape(n * size, -1), mode="r")

@@ -112,7 +112,7 @@ def _weighted_ridge(
         values, vectors = eigh(Y.T @ (A @ pull))
         H = jnp.where(significant(values)[:rank, None], vectors[:, :rank].T, 0)
         return scale * (pull @ H.T), H
-    L, _ = gram_factor(A, beta, of_columns=True)
+    L, _ = gram_factor(A.T, beta)
     explained = forward(L, A.T @ Y)
     _, H = leading_directions(explained, rank)
     return scale * backward(L, explained @ H.T), H

@@ -114,7 +114,7 @@ def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array
     if by_samples:
         L, error = gram_factor(A, lam)
         return A.T @ backward(L, forward(L, Y)), error
-    L, error = gram_factor(A, lam, of_columns=True)
+    L, error = gram_factor(A.T, lam)
     return backward(L, forward(L, A.T @ Y)), error
 
 
@@ -124,7 +124,7 @@ def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
     For n ≤ d, Q is upper triangular.
     """
     n, d = X.shape
-    U, error = gram_whitener(X, lam, of_columns=n > d)
+    U, error = gram_whitener(X if n <= d else X.T, lam)
     if n <= d:
         return U, -1 / jnp.sum(U * U, axis=1), error
     Q = times_upper(X, U)

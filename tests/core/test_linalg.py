@@ -17,7 +17,6 @@ def test_blocked_products_equal_plain_ones():
     rng = np.random.default_rng(0)
     A, U = rng.normal(size=(7, N)), np.triu(rng.normal(size=(N, N)))
     assert_close(jax.jit(gram)(A.T), A.T @ A, 1e-5)
-    assert_close(jax.jit(lambda A: gram(A, of_columns=True))(A), A.T @ A, 1e-5)
     assert_close(jax.jit(upper_gram)(U), U @ U.T, 1e-5)
     assert_close(jax.jit(times_upper)(A, U), A @ U, 1e-5)
 
