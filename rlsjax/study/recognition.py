@@ -16,6 +16,7 @@ from rlsjax.metrics import nn_accuracy
 from rlsjax.projection.embedding import transform
 from rlsjax.study import journal, plots, report, samples
 from rlsjax.study.files import Dataset
+from rlsjax.study.latex import write_latex
 from rlsjax.study.methods import ALL_FEATURES, PROJECTIONS, Method, label, output, resolve
 from rlsjax.study.samples import Split
 
@@ -244,6 +245,6 @@ def _write(
     ]
     table = report.as_text(summary, {name: name for name in names}, columns)
     report.write_csv(runs, folder / "runs.csv")
-    report.write_latex(table, notes, folder / "table.tex")
+    write_latex(table, notes, folder / "table.tex")
     plots.write_curves(good, names, [METRIC], "Dimension", folder / "curves")
     return report.Report(folder, table, notes, runs, summary, failed)

@@ -1,4 +1,4 @@
-"""Scores as tables: for the terminal, CSV and LaTeX."""
+"""Scores as tables: for the terminal and CSV."""
 
 import dataclasses
 import re
@@ -9,12 +9,6 @@ from typing import Any
 import pandas as pd
 
 from rlsjax.study.journal import FAILED, OK
-
-_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "\n": " ", "\r": " "},
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,18 +104,3 @@ def write_csv(frame: pd.DataFrame, file: Path) -> None:
 
     text = frame.select_dtypes(exclude="number")
     frame.assign(**text.map(inert)).to_csv(file, index=False, float_format="%.6g")
-
-
-def write_latex(table: pd.DataFrame, notes: Sequence[str], file: Path) -> None:
-    """A table float that needs no package, with the notes as its caption."""
-
-    def escape(text: Any) -> str:
-        return str(text).translate(str.maketrans(_LATEX))
-
-    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in [table, *table.to_numpy()])
-    lines = [
-        *(r"\begin{table*}", r"\centering", rf"\caption{{{escape(' '.join(notes))}}}"),
-        rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}",
-        *(r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"),
-    ]
-    file.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -19,6 +19,7 @@ from rlsjax.selection.ggefs import fit_ggefs, sample_graph
 from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
 from rlsjax.study import journal, plots, report, samples
 from rlsjax.study.files import Dataset
+from rlsjax.study.latex import write_latex
 from rlsjax.study.methods import ALL_FEATURES, RANDOM, SELECTORS, Method, label, output, resolve
 from rlsjax.study.samples import Split
 
@@ -245,7 +246,7 @@ def _write_features(
     report.write_csv(features, folder / "features.csv")
     if rows:
         caption = "The best features of each method, fitted on all samples."
-        report.write_latex(_side_by_side(features), [caption], folder / "features.tex")
+        write_latex(_side_by_side(features), [caption], folder / "features.tex")
         first = features[features.method == features.method.iloc[0]]
         plots.write_scores(first[:_SHOWN], folder / "features")
     return features
@@ -272,7 +273,7 @@ def _write_scores(
     names = {method.name: method.name + "‡" * method.supervised for method in rivals}
     table = report.as_text(summary, names, columns)
     report.write_csv(runs, folder / "runs.csv")
-    report.write_latex(table, notes, folder / "table.tex")
+    write_latex(table, notes, folder / "table.tex")
     marked = good.assign(method=good.method.map(names))
     plots.write_curves(marked, list(names.values()), metrics, "Features", folder / "curves")
     return table, summary

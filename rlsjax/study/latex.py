@@ -1,0 +1,44 @@
+"""Tables that compile with pdfLaTeX and no package, and show their text as it was written."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+_COMMANDS = {
+    **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "|": "textbar"},
+    **{"<": "textless", ">": "textgreater", "`": "textasciigrave", "†": "dag", "‡": "ddag"},
+}
+_SYMBOLS = {"±": r"\pm", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "−": "-", "′": "'"}
+_SYMBOLS |= {"⁺": "^+", "⁻": "^-", "ς": r"\varsigma"}
+_SYMBOLS |= {chr(0x2080 + digit): f"_{digit}" for digit in range(10)}
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ":
+    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA").lower()
+    _SYMBOLS[_letter] = "\\" + (_name if _letter.islower() else _name.title())
+_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "&%$#_{}"}
+    | {char: rf"\{name}{{}}" for char, name in _COMMANDS.items()}
+    | {char: f"${symbol}$" for char, symbol in _SYMBOLS.items()}
+    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # LaTeX has no others
+    | {"[": "{[}", "*": "{*}", "\n": " ", "\r": " "}
+)
+
+
+def escape(text: Any) -> str:
+    """`text` as LaTeX source, with no pair of hyphens, commas or quotes joined into one sign."""
+    source = unicodedata.normalize("NFC", str(text)).translate(_ESCAPES)
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", source)
+
+
+def write_latex(table: pd.DataFrame, notes: Sequence[str], file: Path) -> None:
+    """A table float, with the notes as its caption."""
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in [table, *table.to_numpy()])
+    lines = [
+        *(r"\begin{table*}", r"\centering", rf"\caption{{{escape(' '.join(notes))}}}"),
+        rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}",
+        *(r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"),
+    ]
+    file.write_text("\n".join(lines) + "\n", encoding="utf-8")
