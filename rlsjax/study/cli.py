@@ -1,5 +1,6 @@
 """The `rlsjax` command: turns whatever stops a run into one line and an exit status."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +9,8 @@ _EXTRA = ("matplotlib", "pandas", "PIL", "pymatreader", "scipy", "sklearn")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0; 1 if a method failed; 2 on a mistake; 130 on an interrupt."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a feature name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from rlsjax.study import commands
 

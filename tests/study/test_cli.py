@@ -1,6 +1,7 @@
 """The command, from files to tables and figures."""
 
 import inspect
+import io
 import json
 import subprocess
 import sys
@@ -53,6 +54,13 @@ def test_select_needs_no_labels_and_names_stay_text(table, tmp_path, capsys):
     latex = (out / "features.tex").read_text(encoding="utf-8")
     assert r"2 & a\_b\% \\" in latex and r"\$\textbackslash{}bad\{\$" in latex
     assert (out / "features.png").exists() and not (out / "table.tex").exists()
+
+
+def test_a_terminal_without_its_letters_does_not_stop_a_run(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    options = ["--methods", "pca", "--dimensions", "2", "--normalize", "rows", "--n-splits", "2"]
+    assert main(["recognize", table, "--out", str(tmp_path / "out"), *options]) == 0
+    assert rb"\xb1" in sys.stdout.buffer.getvalue()
 
 
 def test_select_without_a_file_scores_ggefs_on_the_digits(tmp_path, capsys):
