@@ -60,6 +60,7 @@ def fit_mcfs(
     index, _ = nearest(X, n_neighbors)
     edges = Edges(index, jnp.ones(index.shape, X.dtype)).undirected()
     Y = centre(smooth_vectors(X, edges, k) / root(edges.degrees())[:, None]).T
+    Y = jnp.where(jnp.sum(Y**3, axis=1, keepdims=True) < 0, -Y, Y)  # or rounding picks the signs
     lam = fraction * 2 * jnp.abs(Y @ X).max(axis=1, keepdims=True)
     W, info = solve_lasso(Y, X.T, lam, "auto", tol, max_iter, None, history, store_gram=False)
     demand = divide(jnp.abs((Y - W @ X.T) @ X), lam).max(axis=0)
