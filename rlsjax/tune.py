@@ -15,7 +15,7 @@ from rlsjax.core.classes import encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
 from rlsjax.core.linalg import divide
-from rlsjax.core.loop import map_rows, repeat
+from rlsjax.core.loop import lane_by_lane, map_rows, repeat
 from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, fit_scaling, varies
 from rlsjax.graphs import Structure, block_rows, squared_distances
 from rlsjax.metrics import Metric, comparable
@@ -109,12 +109,13 @@ def tune_rlsdp(
     folds = _stratified_folds(y, n_folds or min(5, len(y)), key)
     fixed = {"lam": lam, "shrinkage": shrinkage, "fisher": fisher}
     fixed = {name: value for name, value in fixed.items() if value is not None}
+    data = X, y, fixed
 
     def prepare(X: Array, y: Array, equalized: Array) -> PreparedRLSDP:
         return _prepare(X, y, equalized, n_classes, n_pca, normalize)
 
-    def validate(fold: dict[str, Array], equalized: Array, **settings: Array) -> Array:
-        train, held = fold["train"], fold["held"]
+    def validate(data: tuple, fold: dict[str, Array], equalized: Array, **settings: Array) -> Array:
+        (X, y, fixed), train, held = data, fold["train"], fold["held"]
         prepared, Z_held = _in_coordinates(prepare(X[train], y[train], equalized), X[held])
         model = solve_rlsdp(prepared, n_components=n_components, **fixed, **settings)
         a, b = ((Z - model.mean[None, :]) @ model.components.T for Z in (Z_held, prepared.frame.Z))
@@ -124,7 +125,12 @@ def tune_rlsdp(
 
     grid = {"equalized": jnp.arange(1 + equalize) > 0}
     grid |= {name: jnp.array(GRID[name], X.dtype) for name in GRID if name not in fixed}
-    table = sweep(validate, {"fold": folds, **grid}).mean(axis=0)
+
+    def search(data: tuple, axes: list) -> Array:
+        return sweep(validate, dict(zip(["fold", *grid], axes, strict=True)), data).mean(axis=0)
+
+    # The sweep is a large batch already, so an enclosing `vmap` should not multiply it.
+    table = lane_by_lane(search, data, [folds, *grid.values()])
     best = jnp.unravel_index(jnp.argmin(table[..., 0]), table.shape[:-1])
     chosen = {name: values[i] for (name, values), i in zip(grid.items(), best, strict=True)}
     equalized, errors = chosen.pop("equalized"), table[best]
@@ -132,7 +138,8 @@ def tune_rlsdp(
     if refine and chosen:
 
         def cross_validate(settings: dict[str, Array]) -> Array:
-            return jax.vmap(lambda fold: validate(fold, equalized, **settings))(folds).mean(axis=0)
+            errors = jax.vmap(lambda fold: validate(data, fold, equalized, **settings))(folds)
+            return errors.mean(axis=0)
 
         refined = _refine(cross_validate, chosen)
         better = refined[1][0] < errors[0]

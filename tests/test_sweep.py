@@ -207,3 +207,16 @@ def test_bad_options_are_explained(tmp_path):
         sweep(lambda a: a, {"a": A}, chunk_size=0)
     with pytest.raises(ValueError, match="direct call"):
         jax.jit(lambda: sweep(lambda a: a, {"a": A}, directory=tmp_path))()
+
+
+def test_six_axes_of_matrix_products():
+    """Batched over all six, this product would abort jaxlib 0.9."""
+    A = np.random.default_rng(0).normal(size=(40, 100))
+
+    def fn(A, **point):
+        B = A * sum(point.values())
+        return (B @ B.T)[0]
+
+    result = sweep(fn, {name: [0.0, 1.0] for name in "abcdef"}, A)
+    expected = np.indices((2,) * 6).sum(axis=0)[..., None] ** 2 * (A @ A[0])
+    np.testing.assert_allclose(result, expected, atol=1e-2)

@@ -10,6 +10,9 @@ from rlsjax.core.memory import device_memory
 from rlsjax.sweeps import jaxprs
 from rlsjax.sweeps.program import Job
 
+# Each axis that a box spans adds a dimension to products; jaxlib 0.9's CPU ones abort at eight.
+_MOST_AXES = 4
+
 
 class Boxes(NamedTuple):
     """Sub-boxes of a grid. One that overhangs an edge repeats the last value there.
@@ -44,11 +47,13 @@ def cut(job: Job, lanes: int, devices: int = 1) -> Boxes:
     ]
 
     def divide(room: int) -> tuple[list[int], list[int]]:
-        sizes, counts = list(shape), list(shape)
+        sizes, counts = [1] * len(shape), list(shape)
         for axis in sorted(range(len(shape)), key=lambda axis: (steps[axis], -axis)):
             sizes[axis] = _least_padding(shape[axis], room)
             counts[axis] = math.ceil(shape[axis] / sizes[axis])
             room //= sizes[axis]
+            if on_cpu() and sum(size > 1 for size in sizes) == _MOST_AXES:
+                break
         return sizes, counts
 
     total = math.prod(shape)
