@@ -113,26 +113,26 @@ def lrsp_case(X: np.ndarray, axes: Any) -> Row:
     """Float32, at the loosest `tol` that comes within 1e-4 of the float64 ALM's objective."""
     (n, d), trace = X.shape, peers.inexact_alm(X)
     theirs = [(seconds, peers.lrsp_objective(X, V)) for seconds, V in trace]
-    ours, single = [], X.astype(np.float32)
+    ours, single = {}, X.astype(np.float32)
     rlsjax.lrsp_graph(single, tol=1)
-    for tol in (1e-1, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5):
+    for tol in (1e-1, 1e-2, 3e-3, 1e-3):
         graph, seconds = clock(functools.partial(rlsjax.lrsp_graph, tol=tol), single, budget=0)
-        ours.append((seconds, peers.lrsp_objective(X, graph.weights)))
-        if ours[-1][1] <= theirs[-1][1] * (1 + 1e-4):
-            break
-    else:
+        ours[tol] = seconds, peers.lrsp_objective(X, graph.weights)
+    bound = ours[1e-3][1] * (1 - float(graph.info.error))
+    enough = [tol for tol in ours if ours[tol][1] <= theirs[-1][1] * (1 + 1e-4)]
+    if not enough:
         raise SystemExit("LRSP did not reach the ALM's objective.")
-    bound = ours[-1][1] * (1 - float(graph.info.error))
-    for i, (label, points) in enumerate({"rlsjax": ours, "NumPy ALM": theirs}.items()):
+    for i, (label, points) in enumerate({"rlsjax": [*ours.values()], "NumPy ALM": theirs}.items()):
         seconds, objectives = np.transpose(points)
         axes.loglog(seconds, objectives / bound - 1, label=label, **plots.line_style(i))
 
     def flops(graph: Any) -> float:  # two products a step; a thresholding in five, as 7n³
         return int(graph.info.n_iter) * (4 * n * n * min(n, d) + 7 * n**3 / 5)
 
-    _, row = measure(functools.partial(rlsjax.lrsp_graph, tol=tol), single, flops=flops)
-    extra = {"tol": tol, "steps": int(graph.info.n_iter), "excess": ours[-1][1] / theirs[-1][1] - 1}
-    return row | against("ALM", theirs[-1][0], row) | extra
+    tol = max(enough)
+    graph, row = measure(functools.partial(rlsjax.lrsp_graph, tol=tol), single, flops=flops)
+    row |= against("ALM", theirs[-1][0], row) | {"tol": tol, "steps": int(graph.info.n_iter)}
+    return row | {"excess": ours[tol][1] / theirs[-1][1] - 1, "seconds at 1e-3": ours[1e-3][0]}
 
 
 def lrsp() -> Iterator[Row]:
@@ -144,7 +144,7 @@ def lrsp() -> Iterator[Row]:
             X = dataset(name)[0][:n]
             axes.set(title=f"{name}, n = {n}", xlabel="Seconds")
             yield {"case": axes.get_title()} | lrsp_case(unit_rows(X - X.mean(axis=0)), axes)
-        panels[0].set_ylabel("Objective / lower bound − 1")
+        panels[0].set_ylabel("Excess over lower bound")
         plots.legend(figure, {line.get_label(): line for line in panels[0].lines}, 2)
 
 
