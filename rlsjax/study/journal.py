@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
 from rlsjax.core.info import ConvergenceWarning
 from rlsjax.study.files import Dataset
 from rlsjax.study.methods import Method
+from rlsjax.sweeps.store import write_atomically
 
 Progress: TypeAlias = Callable[[str], None] | None
 Step: TypeAlias = tuple[dict[str, Any], Callable[[], dict[str, Any]]]  # what it is; how to do it
@@ -91,9 +92,8 @@ def claim(out: str | os.PathLike[str], record: dict[str, Any]) -> Path:
             )
         now, since = {k: record[k] for k in _ENVIRONMENT}, found.get("resumed_with", [])
         if changed and now not in since:
-            draft = folder / ".run.json"
-            draft.write_text(_as_json(found | {"resumed_with": [*since, now]}), encoding="utf-8")
-            draft.replace(file)
+            text = _as_json(found | {"resumed_with": [*since, now]})
+            write_atomically(file, lambda stream: stream.write(text.encode()))
     elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise ValueError(f"{folder} already holds other files; choose a new or empty folder.")
     else:

@@ -76,7 +76,7 @@ def open_run(
     directory.mkdir(parents=True, exist_ok=True)
     if not (directory / MANIFEST).exists() and not any(directory.glob(CHUNKS)):
         text = json.dumps({"format": FORMAT, "version": VERSION, **manifest}, indent=1)
-        _write_atomically(directory / MANIFEST, lambda file: file.write(text.encode()))
+        write_atomically(directory / MANIFEST, lambda file: file.write(text.encode()))
         return
     stored = _read_manifest(directory)
     parts = {
@@ -103,10 +103,11 @@ def write_chunk(directory: Path, points: np.ndarray, outputs: Sequence[np.ndarra
     """Store the outputs at these points, none of which is stored yet."""
     arrays: dict[str, Any] = {f"output_{i}": output for i, output in enumerate(outputs)}
     path = directory / f"chunk-{points.min():012d}.npz"
-    _write_atomically(path, lambda file: np.savez(file, points=points, **arrays))
+    write_atomically(path, lambda file: np.savez(file, points=points, **arrays))
 
 
-def _write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
+def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
+    """Give `path` what `write` writes, or leave it as it was."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
