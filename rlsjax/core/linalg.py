@@ -48,9 +48,13 @@ def zero_diagonal(A: Array) -> Array:
     return jnp.where(jnp.eye(len(A), dtype=bool), 0, A)
 
 
+def _worth_splitting(A: Array) -> bool:
+    return len(A) >= SPLIT_FROM and on_cpu()
+
+
 def gram(A: Array) -> Array:
     """AAᵀ. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
-    if len(A) < SPLIT_FROM or not on_cpu():
+    if not _worth_splitting(A):
         return A @ A.T
     count = min(round(len(A) / 256), 8)
     parts = lax.optimization_barrier(jnp.array_split(A, count))  # or each product transposes again
@@ -61,7 +65,7 @@ def gram(A: Array) -> Array:
 
 def upper_gram(U: Array) -> Array:
     """UUᵀ for an upper triangular U."""
-    if len(U) < SPLIT_FROM or not on_cpu():
+    if not _worth_splitting(U):
         return U @ U.T
     h = len(U) // 2
     first, side, second = U[:h, :h], U[:h, h:], U[h:, h:]
@@ -71,7 +75,7 @@ def upper_gram(U: Array) -> Array:
 
 def times_upper(A: Array, U: Array) -> Array:
     """AU for an upper triangular U."""
-    if len(U) < SPLIT_FROM or not on_cpu():
+    if not _worth_splitting(U):
         return A @ U
     h = len(U) // 2
     return jnp.hstack([times_upper(A[:, :h], U[:h, :h]), A @ U[:, h:]])

@@ -166,11 +166,8 @@ def run(
         pace = _Pace(pace.steps + steps, jnp.minimum(gap, pace.best), stalls, shortfall)
         return (state, pace), Progress(objective, gap, steps)
 
-    carry = (
-        state,
-        _Pace(jnp.int32(0), jnp.full_like(tol, jnp.inf), jnp.int32(0), jnp.zeros_like(tol)),
-    )
-    (state, _), info = iterate(advance, carry, tol=tol, max_iter=max_iter, history=history)
+    pace = _Pace(jnp.int32(0), jnp.full_like(tol, jnp.inf), jnp.int32(0), jnp.zeros_like(tol))
+    (state, _), info = iterate(advance, (state, pace), tol=tol, max_iter=max_iter, history=history)
     return state, info
 
 
