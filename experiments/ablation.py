@@ -60,7 +60,7 @@ def lead(differences: np.ndarray) -> str:
     return f"{differences.mean():+.1f} ± {error:.1f} ({np.sum(differences > 0)})"
 
 
-def main(sets: Sequence[str] = data.SELECTION) -> None:
+def main(sets: Sequence[str]) -> None:
     """Print the summary and the scores on each set, and write them."""
     measured = [measure(name) for name in sets]
     results = {variant: np.array([one[variant] for one in measured]) for variant in measured[0]}

@@ -12,12 +12,10 @@ from experiments.clustering import chance_scores, ranking_scores
 from experiments.data import LASSO_CASES, SELECTION, dataset, splits, unit_rows
 from experiments.tables import Row, report
 
-DTYPES = ("float32", "float64")
-
 
 def precisions() -> Iterator[str]:
     """Each dtype's name, with x64 really off for float32."""
-    for dtype in DTYPES:
+    for dtype in ("float32", "float64"):
         with jax.enable_x64(dtype == "float64"):
             yield dtype
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from experiments import data, tables
 from rlsjax.study import SELECTORS, Dataset, Report, recognize, select
+from rlsjax.study.journal import OK
 from rlsjax.study.methods import RANDOM
 
 RUNS = tables.OUTPUT.parent / "results"
@@ -86,7 +87,7 @@ def losses(ours: str, table: pd.DataFrame) -> pd.Series:
 
 def troubles(name: str, report: Report) -> list[str]:
     """A line for each method and setting with a fit that did not converge."""
-    bad = report.runs[report.runs.status != "ok"].drop_duplicates(["method", "setting"])
+    bad = report.runs[report.runs.status != OK].drop_duplicates(["method", "setting"])
     return [
         f"- {name}, {row.method}, {row.setting}: "
         + re.sub(r"rlsjax\.\w+ |(?<=\.) [A-Z].*", "", str(row.status))

@@ -83,9 +83,9 @@ def main() -> None:
         with threadpool_limits(1):  # as for the baseline: one single-threaded worker a core
             results[f"`sweep`, {name}, {jax.device_count()} device(s)"] = timed(run, 3)
     run = functools.partial(grid_search, centred, y, (train, test), cores)
-    results[f"`GridSearchCV`, reduced data, {cores} processes"] = timed(run, 1)
+    search = results[f"`GridSearchCV`, reduced data, {cores} processes"] = timed(run, 1)
 
-    baseline = min(min(times[:2]) for name, times in results.items() if "Grid" in name)
+    baseline = min(search[:2])
     rows = []
     for name, (first, warm, accuracy) in results.items():
         speed = f"{1000 * warm / SETTINGS:.2f}", f"{baseline / warm:.1f}×"

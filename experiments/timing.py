@@ -1,4 +1,4 @@
-"""How every experiment measures time."""
+"""The warm time of a call."""
 
 import time
 from collections.abc import Callable
