@@ -10,17 +10,15 @@ import optax
 from jax import Array
 
 from rlsjax.core.checks import at_most, count_distinct, is_traced
-from rlsjax.core.cholesky import forward
-from rlsjax.core.classes import encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
-from rlsjax.core.linalg import divide
 from rlsjax.core.loop import lane_by_lane, map_rows, repeat
-from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, fit_scaling, varies
+from rlsjax.core.scaling import Normalize, varies
 from rlsjax.graphs import Structure, block_rows, squared_distances
 from rlsjax.metrics import Metric, comparable
-from rlsjax.projection.embedding import Projection, within_factor
-from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_rlsdp, solve_rlsdp
+from rlsjax.projection.embedding import Projection
+from rlsjax.projection.equalized import in_coordinates, prepare_equalized
+from rlsjax.projection.rlsdp import PreparedRLSDP, solve_rlsdp
 from rlsjax.selection.ggefs import fit_ggefs
 from rlsjax.selection.ranking import Selection, fill_components
 from rlsjax.sweeps import sweep
@@ -33,7 +31,6 @@ GRID = {
 _BOUNDS = {"lam": (1e-4, 10.0), "shrinkage": (3e-3, 10.0)}  # of the refinement
 _REFINEMENT_STEPS = 8
 _TEMPERATURE = 0.05  # the margin, in cosines, over which an error fades into a success
-_VARIANCE_FLOOR = 0.05  # as a share of the mean within-class variance
 
 
 class Tuned(NamedTuple):
@@ -112,11 +109,11 @@ def tune_rlsdp(
     data = X, y, fixed
 
     def prepare(X: Array, y: Array, equalized: Array) -> PreparedRLSDP:
-        return _prepare(X, y, equalized, n_classes, n_pca, normalize)
+        return prepare_equalized(X, y, equalized, n_classes, n_pca, normalize)
 
     def validate(data: tuple, fold: dict[str, Array], equalized: Array, **settings: Array) -> Array:
         (X, y, fixed), train, held = data, fold["train"], fold["held"]
-        prepared, Z_held = _in_coordinates(prepare(X[train], y[train], equalized), X[held])
+        prepared, Z_held = in_coordinates(prepare(X[train], y[train], equalized), X[held])
         model = solve_rlsdp(prepared, n_components=n_components, **fixed, **settings)
         a, b = ((Z - model.mean[None, :]) @ model.components.T for Z in (Z_held, prepared.frame.Z))
         margins = _margins(*comparable(a, b, metric), y[held], y[train])
@@ -169,39 +166,6 @@ def _stratified_folds(y: Array, n_folds: int, key: Array | None) -> dict[str, Ar
     held = np.arange(len(y) // n_folds * n_folds).reshape(-1, n_folds).T
     train = np.array([np.setdiff1d(np.arange(len(y)), positions) for positions in held])
     return {"train": order[train], "held": order[held]}
-
-
-def _prepare(
-    X: Array,
-    y: Array,
-    equalized: Array,
-    n_classes: int | None,
-    n_pca: int | None,
-    normalize: Normalize,
-) -> PreparedRLSDP:
-    """`prepare_rlsdp`, with a weight on each feature that becomes part of the model's scaling."""
-    rows, mean, scaling = fit_scaling(X, normalize)
-    variance = jnp.sum(within_factor(rows, encode(y, n_classes)) ** 2, axis=0)
-    weights = jnp.where(equalized, (divide(variance, variance.mean()) + _VARIANCE_FLOOR) ** -0.5, 1)
-    prepared = prepare_rlsdp(
-        rows * weights[None, :], y, n_classes=n_classes, n_pca=n_pca, normalize=None
-    )
-    weights *= prepared.frame.scaling.factors
-    scaling = Scaling(scaling.unit_rows, scaling.factors * weights)
-    return prepared._replace(frame=prepared.frame._replace(mean=mean * weights, scaling=scaling))
-
-
-def _in_coordinates(prepared: PreparedRLSDP, X: Array) -> tuple[PreparedRLSDP, Array]:
-    """The same problem and the samples X in the frame's coordinates, so no setting touches d."""
-    frame = prepared.frame
-    Z = apply_scaling(frame.scaling, X) - frame.mean[None, :]
-    if frame.samples is not None:
-        Z = forward(frame.Z, frame.samples @ Z.T).T
-    elif frame.basis is not None:
-        Z = Z @ frame.basis.T
-    mean = frame.Z.mean(axis=0)
-    frame = frame._replace(basis=None, samples=None, mean=mean)
-    return prepared._replace(frame=frame), Z + mean[None, :]
 
 
 def _margins(Z: Array, Z_train: Array, y: Array, y_train: Array) -> Array:
