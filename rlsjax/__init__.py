@@ -9,6 +9,7 @@ from rlsjax.classify import (
 )
 from rlsjax.cluster import Clustering, kmeans, spectral_cluster
 from rlsjax.core.info import ConvergenceWarning, History, Info, Status
+from rlsjax.core.strategy import strategy
 from rlsjax.graphs import neighbor_graph
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
 from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
@@ -94,6 +95,7 @@ __all__ = [
     "spectral_cluster",
     "src_classify",
     "src_concentration",
+    "strategy",
     "sweep",
     "transform",
     "tune_rlsdp",

@@ -1,23 +1,38 @@
 """Classifiers that pick the class whose training samples explain a sample best."""
 
+import functools
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.cholesky import backward, cholesky, forward, stacked
+from rlsjax.core.cholesky import backward, cholesky, forward
 from rlsjax.core.classes import Classes, encode, one_hot, tile_by_class
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, closed_form, flag, merge
-from rlsjax.core.linalg import add_diagonal, divide, root, row_norms
+from rlsjax.core.info import (
+    Info,
+    Labels,
+    Matrix,
+    Scalar,
+    Status,
+    closed_form,
+    flag,
+    imprecise,
+    merge,
+    supported,
+)
+from rlsjax.core.least_squares import ridge_solve
+from rlsjax.core.linalg import add_diagonal, divide, epsilon, inverse_peak, root, row_norms, typical
 from rlsjax.core.loop import map_rows
-from rlsjax.core.memory import reserve
+from rlsjax.core.memory import per_device, reserve
+from rlsjax.core.neighbours import block_rows
 from rlsjax.core.scaling import Normalize, apply_scaling, centre, fit_scaling, unit_rows
-from rlsjax.graphs import block_rows
-from rlsjax.projection.kernel_map import Kernel, factor_kernel, fit_kernel, kernel_values
-from rlsjax.solvers.lasso import solve_lasso
-from rlsjax.solvers.ridge import ridge_operator, ridge_solve
+from rlsjax.projection.kernel_map import Kernel, fit_kernel, kernel_values
+from rlsjax.solvers.lasso import sensitivity, solve_lasso
+from rlsjax.solvers.ridge import Code, ridge_operator
+
+_SILENT = "every code is zero. Lower lam, or check that the training samples are not zero"
 
 
 class Classification(NamedTuple):
@@ -40,7 +55,7 @@ class Concentration(NamedTuple):
     info: Info
 
 
-@entry()
+@entry(defers=True, degenerate=_SILENT)
 def src_classify(
     X: Matrix,
     X_train: Matrix,
@@ -70,7 +85,7 @@ def src_classify(
     return _decide(residuals, classes, info)
 
 
-@entry()
+@entry(defers=True, degenerate=_SILENT)
 def src_concentration(
     X: Matrix,
     X_train: Matrix,
@@ -94,7 +109,7 @@ def src_concentration(
     return Concentration(_decide(residuals, classes, info).labels, jnp.clip(index, 0, 1), info)
 
 
-@entry()
+@entry(defers=True, degenerate=_SILENT)
 def crc_classify(
     X: Matrix,
     X_train: Matrix,
@@ -120,7 +135,7 @@ def crc_classify(
     """
     _reserve(X, X_train, n_classes)
     classes, D = encode(y_train, n_classes), unit_rows(X_train)
-    left, right, error = ridge_operator(D, lam)
+    left, right, error = ridge_operator(D, lam, unit_rows(X))
     atoms = _group(D, classes)
 
     def score(rows: Array) -> tuple[Array, Array]:
@@ -132,18 +147,19 @@ def crc_classify(
         return residuals, W.any(axis=1)
 
     residuals, coded = map_rows(score, unit_rows(X), block=_residual_block(atoms))
-    return _decide(residuals, classes, _unless_silent(X, coded, closed_form(error)))
+    info = merge(closed_form(error), _decisiveness(residuals, coded, classes, error))
+    return _decide(residuals, classes, _unless_silent(X, coded, info))
 
 
-@entry()
+@entry(defers=True)
 def ridge_classify(
     X: Matrix,
     X_train: Matrix,
     y_train: Labels,
     *,
     n_classes: int | None = None,
-    lam: Scalar = 1e-2,
-    normalize: Normalize = "rows",
+    lam: Scalar = None,
+    normalize: Normalize = None,
 ) -> Classification:
     """Ridge regression onto class indicators Y: min ‖DW + b − Y‖² + λ‖W‖², with b free.
 
@@ -154,16 +170,25 @@ def ridge_classify(
         X_train: (m, d) training samples, D once scaled.
         y_train: (m,) their integer labels.
         n_classes: How many labels there are; static. A direct call may leave it out.
-        lam: The penalty λ.
-        normalize: How samples are scaled, as in `fit_embedding`.
+        lam: The penalty λ. On unscaled samples it is scikit-learn's `alpha`, and by default
+            d/30 times the geometric mean of the entries' squared deviations, which neither an
+            outlier nor a feature in large units inflates. On scaled samples it is 0.01 by default.
+        normalize: None leaves the samples as they are. The others are as in `fit_embedding`.
     """
     _reserve(X, X_train, n_classes)
-    classes = encode(y_train, n_classes)
-    rows, mean, scaling = fit_scaling(X_train, normalize)
+    classes, (m, d) = encode(y_train, n_classes), X_train.shape
+    scaled = fit_scaling(X_train, normalize, unit_rms=normalize is not None)
+    unit = inverse_peak(scaled.centred)  # so that no square overflows
+    D, queries = scaled.centred * unit, apply_scaling(scaled.scaling, X) * unit
+    if lam is None and normalize is None:
+        lam = d / 30 * typical(((X_train - scaled.scaling.origin[None, :]) * unit) ** 2)
+    else:
+        lam = (1e-2 if lam is None else lam) * unit * unit
     Y = one_hot(classes, X)
-    W, error = ridge_solve(centre(rows), centre(Y), lam, by_samples=len(rows) <= rows.shape[1])
-    predicted = (apply_scaling(scaling, X) - mean[None, :]) @ W + Y.mean(axis=0, keepdims=True)
-    return _decide(-predicted, classes, closed_form(error), offset=1)
+    W, error = ridge_solve(D, centre(Y), lam, m <= d, queries)
+    shares = Y.mean(axis=0, keepdims=True)
+    predicted = queries @ W + (shares - shares.max())
+    return _decide(-predicted, classes, closed_form(error), offset=1 - shares.max())
 
 
 @entry()
@@ -177,20 +202,23 @@ def kernel_ridge_classify(
     kernel: Kernel = "rbf",
     width: Scalar = 1,
     degree: int = 2,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Classification:
     """Kernel ridge regression onto class indicators Y, without an intercept.
 
     The prediction is k(x, D)(K + λI)⁻¹Y, and the residual of class c is 1 minus its entry c.
-    `kernel`, `width` and `degree` are as in `fit_kernel_pca`; the rest as in `ridge_classify`.
+    `kernel`, `width` and `degree` are as in `fit_kernel_pca`; `normalize` as in `fit_embedding`,
+    and the rest as in `ridge_classify`.
     """
     _reserve(X, X_train, n_classes)
     classes = encode(y_train, n_classes)
-    K, fitted = fit_kernel(X_train, kernel, width, degree, normalize)
-    L, error = cholesky(add_diagonal(K, lam), lambda: stacked(factor_kernel(K)[0], lam))
-    A = backward(L, forward(L, one_hot(classes, X)))
+    K, fitted, info = fit_kernel(X_train, kernel, width, degree, normalize)
+    G, Y = add_diagonal(K, lam), one_hot(classes, X)
+    L = cholesky(G)
+    A = backward(L, forward(L, Y))
+    error = 4 * jnp.linalg.norm(Y - G @ A) / jnp.linalg.norm(Y)  # rounding K errs as much as this
     predicted = map_rows(lambda rows: kernel_values(fitted, rows) @ A, X, block=block_rows(len(K)))
-    return _decide(-predicted, classes, closed_form(error), offset=1)
+    return _decide(-predicted, classes, merge(closed_form(error), info), offset=1)
 
 
 def _sparse_evidence(
@@ -201,17 +229,40 @@ def _sparse_evidence(
     D = unit_rows(X_train)
     atoms = _group(D, classes)
 
+    def residuals_of(rows: Array, W: Array) -> Array:
+        by_class = functools.partial(_class_residuals, atoms=atoms, classes=classes)
+        return map_rows(by_class, rows, W, block=_residual_block(atoms))
+
     def score(rows: Array) -> tuple[Array, Array, Info]:
-        W, info = solve_lasso(rows, D, lam, tol=tol, max_iter=max_iter)
-        residuals = map_rows(
-            lambda x, w: _class_residuals(x, w, atoms, classes),
-            *(rows, W),
-            block=_residual_block(atoms),
-        )
+        def code(lam: Array) -> Code:
+            return solve_lasso(rows, D, lam, tol=tol, max_iter=max_iter)
+
+        def relabelled(lam: Array) -> Array:
+            other = residuals_of(rows, code(lam).weights)
+            return jnp.mean(other.argmin(axis=1) != residuals.argmin(axis=1), dtype=X.dtype)
+
+        W, info = code(lam)
+        residuals = residuals_of(rows, W)
+        doubt = sensitivity(rows, D, W, lam, relabelled)
+        info = jax.tree.map(lambda leaf: jnp.full(len(rows), leaf), supported(info, doubt))
         return residuals, _class_sums(jnp.abs(W), classes), info
 
     residuals, mass, info = map_rows(score, unit_rows(X), block=max(1, 2**23 // len(D)))
     return residuals, mass, _unless_silent(X, mass, merge(info))
+
+
+def _decisiveness(residuals: Array, coded: Array, classes: Classes, error: Array) -> Info:
+    """About what share of the labels rounding decides: its size over the usual winning margin.
+
+    Most of the codes' `error` averages out within a class.
+    """
+    residuals = jnp.where(classes.sizes[None, :] > 0, residuals, jnp.inf)
+    wins = jax.nn.one_hot(jnp.argmin(residuals, axis=1), residuals.shape[1], dtype=bool)
+    margins = 1 - residuals.min(axis=1) / jnp.where(wins, jnp.inf, residuals).min(axis=1)
+    usual = jnp.where(coded, margins, 0).sum() / coded.sum(dtype=margins.dtype)
+    return imprecise(
+        jnp.where(coded.any(), (4 * epsilon(usual) + error / 10) / (usual + epsilon(usual)), 0)
+    )
 
 
 def _group(rows: Array, classes: Classes) -> Array:
@@ -238,7 +289,9 @@ def _class_sums(A: Array, classes: Classes) -> Array:
     return jax.ops.segment_sum(A.T, classes.index, len(classes.sizes)).T
 
 
-def _decide(scores: Array, classes: Classes, info: Info, offset: float = 0) -> Classification:
+def _decide(
+    scores: Array, classes: Classes, info: Info, offset: Array | float = 0
+) -> Classification:
     """The least score wins. `offset` comes after the choice, where it cannot round scores away."""
     scores = jnp.where(classes.sizes[None, :] > 0, scores, _largest(scores))
     return Classification(classes.labels[jnp.argmin(scores, axis=1)], scores + offset, info)
@@ -255,6 +308,6 @@ def _largest(like: Array) -> Array:
 
 def _reserve(X: Array, X_train: Array, n_classes: int | None) -> None:
     (n, d), m = X.shape, len(X_train)
-    count = 2 * n * d + 6 * m * d + 3 * min(m, d) ** 2 + 3 * n * (n_classes or 1)
+    count = per_device(2 * n * d + 3 * n * (n_classes or 1)) + 6 * m * d + 3 * min(m, d) ** 2
     job = f"Classifying {n:,} samples by {m:,} of {d:,} features"
     reserve(count, X.dtype, job, "classify in batches, or use fewer training samples or features")

@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.branches import when
 from rlsjax.core.checks import at_most, check_shape
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar, Status, flag
 from rlsjax.core.linalg import divide
 from rlsjax.core.loop import Progress, iterate
-from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import centre, inverse_rms, unit_rows
-from rlsjax.graphs import affinity, spectral_embedding, squared_distances
+from rlsjax.core.memory import per_device, reserve
+from rlsjax.core.neighbours import closest_centred, rounding, squared_distances
+from rlsjax.core.scaling import inner_point, inverse_rms, unit_rows
+from rlsjax.graphs import affinity, spectral_embedding
 
 
 class Clustering(NamedTuple):
@@ -45,19 +47,19 @@ def kmeans(
     """
     n = len(X)
     at_most("n_clusters", n_clusters, n, f"{n} sample(s)")
-    reserve(4 * n * n_clusters, X.dtype, "k-means", "use fewer clusters")
-    factor = inverse_rms(centre(X))
-    Z = centre(X) * factor
+    reserve(per_device(4 * n * n_clusters), X.dtype, "k-means", "use fewer clusters")
+    origin = inner_point(X)[None, :]
+    factor = inverse_rms(X - origin)
+    Z = (X - origin) * factor
 
     def advance(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], Progress]:
         centers, before = state
-        distances = squared_distances(Z, centers)
-        labels = jnp.argmin(distances, axis=1).astype(jnp.int32)
+        labels = closest_centred(Z, centers)
         members = jax.nn.one_hot(labels, n_clusters, dtype=Z.dtype)
         sizes = members.sum(axis=0)[:, None]
         centers = jnp.where(sizes > 0, divide(members.T @ Z, sizes), centers)
         moved = jnp.mean(labels != before, dtype=Z.dtype)
-        return (centers, labels), Progress(distances.min(axis=1).sum(), moved)
+        return (centers, labels), Progress(centers.sum(), moved)
 
     def run(key: Array) -> Clustering:
         start = _seeds(Z, n_clusters, key), jnp.full(n, -1, jnp.int32)
@@ -68,9 +70,13 @@ def kmeans(
     runs = jax.lax.map(run, jax.random.split(jax.random.key(0) if key is None else key, n_init))
     best = jax.tree.map(lambda leaf: leaf[jnp.argmin(runs.inertia)], runs)
     return best._replace(
-        centers=divide(best.centers, factor) + X.mean(axis=0, keepdims=True),
+        centers=divide(best.centers, factor) + origin,
         inertia=jnp.minimum(divide(divide(best.inertia, factor), factor), jnp.finfo(Z.dtype).max),
     )
+
+
+def _true_squares(A: Array, B: Array) -> Array:
+    return jax.lax.map(lambda a: jnp.sum((B - a[None, :]) ** 2, axis=1), A)
 
 
 def _seeds(Z: Array, k: int, key: Array) -> Array:
@@ -82,15 +88,20 @@ def _seeds(Z: Array, k: int, key: Array) -> Array:
         draws = jax.random.uniform(key, (trials,), jnp.float32).astype(Z.dtype) * cumulative[-1]
         candidates = Z[jnp.searchsorted(cumulative, draws, method="compare_all")]
         after = jnp.minimum(closest[None, :], squared_distances(candidates, Z))
+        after = when(
+            after.sum(axis=1).min() < 100 * rounding(Z) * len(Z),  # what is left has cancelled
+            lambda _: jnp.minimum(closest[None, :], _true_squares(candidates, Z)),
+            after,
+        )
         best = jnp.argmin(after.sum(axis=1))
         return after[best], candidates[best]
 
     keys = jax.random.split(key, k)
     first = Z[jax.random.randint(keys[0], (1,), 0, len(Z), jnp.int32)]
-    return jnp.vstack([first, jax.lax.scan(pick, squared_distances(first, Z)[0], keys[1:])[1]])
+    return jnp.vstack([first, jax.lax.scan(pick, _true_squares(first, Z)[0], keys[1:])[1]])
 
 
-@entry()
+@entry(degenerate="the graph has no edge")
 def spectral_cluster(
     graph: Matrix, *, n_clusters: int, key: Array | None = None, n_init: int = 10
 ) -> Clustering:

@@ -3,15 +3,14 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from rlsjax.core.checks import at_most
+from rlsjax.core.eigen import eigh
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Matrix, Scalar, exact
-from rlsjax.core.linalg import divide, epsilon, root
-from rlsjax.core.loop import map_rows
+from rlsjax.core.linalg import divide, root
 from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import centre, inverse_rms
+from rlsjax.core.neighbours import nearest
 from rlsjax.solvers.ridge import Code
 
 Structure: TypeAlias = Literal["reconstruction", "laplacian"]
@@ -55,46 +54,10 @@ class Edges(NamedTuple):
         return self._replace(weights=jnp.where(self.mutual(), self.weights / 2, self.weights))
 
 
-def block_rows(columns: int) -> int:
-    """How many rows of a distance matrix to hold at a time."""
-    return max(1, min(256, 2**24 // columns))
-
-
-def squared_distances(A: Array, B: Array) -> Array:
-    """‖aᵢ − bⱼ‖². Centre both first if they lie far from the origin."""
-    squares = jnp.sum(A * A, axis=1)[:, None] + jnp.sum(B * B, axis=1)[None, :]
-    return jnp.maximum(squares - 2 * A @ B.T, 0)
-
-
-def nearest(
-    X: Array, k: int, classes: Array | None = None, same: bool = True
-) -> tuple[Array, Array]:
-    """Each sample's k nearest others and their squared distances, a block of rows at a time.
-
-    With `classes`, only those of the `same` class (or of the others); missing ones are at infinity.
-    """
-    at_most("n_neighbors", k, len(X) - 1, f"{len(X)} samples")
-    X, everyone = centre(X), jnp.arange(len(X))
-
-    def search(rows: Array, own: Array) -> tuple[Array, Array]:
-        allowed = own[:, None] != everyone[None, :]
-        if classes is not None:
-            allowed &= (classes[own][:, None] == classes[None, :]) == same
-        squares = jnp.where(allowed, squared_distances(rows, X), jnp.inf)
-        # Ties with the k-th, common in discrete data, go by index and not by rounding.
-        last = -lax.top_k(-squares, k)[0][:, -1:]
-        tied = jnp.abs(squares - last) <= 32 * epsilon(X) * jnp.sum(rows**2, axis=1)[:, None]
-        negated, index = lax.top_k(-jnp.where(tied, last, squares), k)
-        return index, -negated
-
-    return map_rows(search, X, everyone, block=block_rows(len(X)))
-
-
-def heat_edges(X: Array, k: int, width: Array | float) -> Edges:
-    """The undirected k-neighbour graph with weights exp(−d² / (width · mean d² over its edges))."""
-    index, squares = nearest(X, k)
+def heat_edges(index: Array, squares: Array, width: Array | float) -> Edges:
+    """The undirected graph of `nearest`, weighted by exp(−d² / (width · mean d² of its edges))."""
     weights = jnp.exp(-divide(squares, width * squares.mean()))
-    return Edges(index, jnp.maximum(weights, epsilon(X) ** 2)).undirected()
+    return Edges(index, jnp.maximum(weights, 1e-30)).undirected()  # so that no degree is zero
 
 
 @entry()
@@ -109,7 +72,7 @@ def neighbor_graph(X: Matrix, *, n_neighbors: int = 5, width: Scalar = 1) -> Cod
     Returns:
         `weights` (n, n) and `info`.
     """
-    W = heat_edges(X * inverse_rms(X), n_neighbors, width).dense()
+    W = heat_edges(*nearest(X, n_neighbors), width).dense()
     return Code(W + W.T, exact(X))
 
 
@@ -142,5 +105,5 @@ def spectral_embedding(A: Array, k: int, skip_constant: bool = False) -> Array:
     normalised = A * scale[:, None] * scale[None, :]
     if skip_constant:  # by deflation: a disconnected graph has several eigenvalues of 1
         normalised -= 2 * divide(jnp.outer(degree, degree), degree @ degree)
-    vectors = jnp.linalg.eigh(normalised)[1][:, ::-1][:, :k]
+    vectors = eigh(normalised)[1][:, :k]
     return jnp.where(degree[:, None] > 0, vectors, 0)

@@ -10,24 +10,23 @@ from rlsjax.core.classes import encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix
 from rlsjax.core.linalg import divide, root
-from rlsjax.core.loop import map_rows
 from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import inverse_rms, unit_rows
-from rlsjax.graphs import block_rows, squared_distances
+from rlsjax.core.neighbours import closest
+from rlsjax.core.scaling import from_origin, inner_point, inverse_rms, turns
 
 Metric: TypeAlias = Literal["cosine", "euclidean"]
 
 
-def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
-    """Both sets, moved so that Euclidean distance between them ranks as `metric` does.
+def _by_angle(X_train: Array, metric: Metric) -> Array | bool:
+    """With one component that is not zero, cosines see only a sign, so distance stands in."""
+    return metric == "cosine" and X_train.any(axis=0).sum() > 1
 
-    With one component (or only one that is not zero) cosine distance sees only a sign, so
-    Euclidean distance stands in.
-    """
-    origin = X_train.mean(axis=0, keepdims=True)
-    factor = inverse_rms(X_train - origin)
-    cosine = (metric == "cosine") & (X_train.any(axis=0).sum() > 1)
-    a, b = (jnp.where(cosine, unit_rows(Z), (Z - origin) * factor) for Z in (X, X_train))
+
+def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
+    """Both sets near the origin and of about unit size, where distance ranks as `metric` does."""
+    by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
+    factor = jnp.where(by_angle, 1, inverse_rms(X_train - X_train.mean(axis=0, keepdims=True)))
+    a, b = (from_origin(by_angle, origin, Z) * factor for Z in (X, X_train))
     return a, b
 
 
@@ -44,13 +43,10 @@ def nn_accuracy(
         y_train: (m,) their labels.
         metric: "cosine" or "euclidean". With one component the distance is always Euclidean.
     """
-    X, X_train = comparable(X, X_train, metric)
-    closest = map_rows(
-        lambda rows: jnp.argmin(squared_distances(rows, X_train), axis=1),
-        X,
-        block=block_rows(len(X_train)),
-    )
-    return jnp.mean(y_train[closest] == y, dtype=X.dtype)
+    if metric == "cosine":
+        by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
+        X, X_train = (jnp.where(by_angle, turns(Z, origin), Z) for Z in (X, X_train))
+    return jnp.mean(y_train[closest(X, X_train)] == y, dtype=X.dtype)
 
 
 def _contingency(y: Array, labels: Array, n_classes: int | None, n_clusters: int | None) -> Array:

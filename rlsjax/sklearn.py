@@ -1,9 +1,12 @@
 """scikit-learn estimators over the functions.
 
 Each estimator's parameters are its function's settings, with `random_state` in place of `key`.
+A selector's only feature count is `n_features_to_select`.
 Float32 data is computed in float32 and everything else in float64, whatever JAX's global setting.
+On a TPU, which has no float64, everything is computed in float32.
 """
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -23,8 +26,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import rlsjax
 from rlsjax.core.checks import as_count, at_most
+from rlsjax.core.strategy import platform
 
 _NUMERIC = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+
+
+def _precision(*arrays: Any) -> contextlib.AbstractContextManager:
+    return jax.enable_x64(platform() != "tpu" and any(a.dtype == np.float64 for a in arrays))
 
 
 class _Estimator(BaseEstimator):
@@ -85,14 +93,14 @@ class _Estimator(BaseEstimator):
         """The function's result in NumPy arrays; a result that holds none is an error."""
         accepted = inspect.signature(type(self)._function).parameters
         settings = {name: value for name, value in self.get_params().items() if name in accepted}
-        with jax.enable_x64(X.dtype == np.float64):
+        with _precision(X):
             if "key" in accepted:
                 seed = check_random_state(self.random_state).randint(2**31 - 1)
                 settings["key"] = jax.random.key(seed)
             result = jax.tree.map(np.array, type(self)._function(X, *rest, **settings))
         if result.info.status >= rlsjax.Status.NON_FINITE:
             raise ValueError(
-                f"{type(self).__name__} has no finite result on this data: raise its penalty."
+                f"{type(self).__name__} has no finite result on this data; its warning says why."
             )
         return result
 
@@ -113,7 +121,7 @@ class _Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
         """Project samples."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_NUMERIC)
-        with jax.enable_x64(np.float64 in (X.dtype, self.components_.dtype)):
+        with _precision(X, self.components_):
             return np.array(rlsjax.transform(self.model_, X), X.dtype)
 
 
@@ -123,6 +131,7 @@ class _Selector(SelectorMixin, _Estimator):
     `fit` sets `order_` (all columns, best first), `scores_`, `info_` and `n_iter_`.
     """
 
+    _hidden = (*_Estimator._hidden, "n_features")
     _added: ClassVar[dict[str, Any]] = {"n_features_to_select": None}
 
     def fit(self, X: Any, y: Any = None) -> Self:

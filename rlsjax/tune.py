@@ -13,8 +13,9 @@ from rlsjax.core.checks import at_most, count_distinct, is_traced
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
 from rlsjax.core.loop import lane_by_lane, map_rows, repeat
+from rlsjax.core.neighbours import block_rows, squared_distances
 from rlsjax.core.scaling import Normalize, varies
-from rlsjax.graphs import Structure, block_rows, squared_distances
+from rlsjax.graphs import Structure
 from rlsjax.metrics import Metric, comparable
 from rlsjax.projection.embedding import Projection
 from rlsjax.projection.equalized import in_coordinates, prepare_equalized
@@ -81,7 +82,7 @@ def tune_rlsdp(
     n_folds: int | None = None,
     metric: Metric = "cosine",
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Tuned:
     """Fit RLSDP with the `lam`, `shrinkage` and `fisher` that cross-validate best.
 

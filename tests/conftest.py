@@ -4,10 +4,11 @@ import importlib.metadata
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spinning BLAS threads starve parallel workers
-# The suite's time is compile time, so it asks for the quickest code generator there is.
-if importlib.metadata.version("jaxlib").startswith("0.9."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# The suite's time is compile time, so unless asked it takes the quickest code generator there is.
+if not os.environ.get("RLSJAX_OPTIMISED"):
+    if importlib.metadata.version("jaxlib").startswith("0.9."):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import hypothesis
 import jax
@@ -19,12 +20,15 @@ from experiments import data
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded",
-    max_examples=8,
+    max_examples=24,
     deadline=None,
     derandomize=True,
     database=None,
     phases=[hypothesis.Phase.generate],  # a seed does not shrink
     suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.register_profile(
+    "long", hypothesis.settings.get_profile("seeded"), max_examples=200
 )
 hypothesis.settings.load_profile("seeded")
 

@@ -16,7 +16,7 @@ from rlsjax.classify import (
     src_classify,
     src_concentration,
 )
-from rlsjax.graphs import block_rows
+from rlsjax.core.neighbours import block_rows
 from rlsjax.projection.classical import fit_pca
 
 LABELS = np.array([-1, 3, 7])
@@ -97,7 +97,8 @@ def test_crc_memory_is_linear():
 def test_ridge_matches_scikit_learn(d):
     X, D, y = problem(d)
     predicted = Ridge(1e-2).fit(unit_rows(D), y[:, None] == LABELS).predict(unit_rows(X))
-    check(ridge_classify(X, D, y), 1 - predicted)
+    check(ridge_classify(X, D, y, normalize="rows"), 1 - predicted)
+    check(ridge_classify(X, D, y, lam=3), 1 - Ridge(3).fit(D, y[:, None] == LABELS).predict(X))
 
 
 def test_kernel_ridge_matches_scikit_learn():
@@ -106,7 +107,7 @@ def test_kernel_ridge_matches_scikit_learn():
     gamma = 1 / cdist(rows, rows, "sqeuclidean").mean()
     peer = KernelRidge(1e-2, kernel="rbf", gamma=gamma)
     predicted = peer.fit(rows - mean, 1.0 * (y[:, None] == LABELS)).predict(unit_rows(X) - mean)
-    check(kernel_ridge_classify(X, D, y), 1 - predicted)
+    check(kernel_ridge_classify(X, D, y, normalize="rows"), 1 - predicted)
 
 
 @pytest.mark.parametrize("fn", [src_classify, crc_classify, ridge_classify, kernel_ridge_classify])

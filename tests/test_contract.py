@@ -17,7 +17,8 @@ FUNCTIONS = [
     name
     for name in rlsjax.__all__
     if inspect.isfunction(getattr(rlsjax, name))
-    and "sweep" not in name  # these have their own suite
+    and "sweep" not in name
+    and name != "strategy"  # these have their own suite
 ]
 VARIANTS = [
     ("ridge_graph", "cg"),

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental import multihost_utils
 
 from rlsjax.core.memory import reserve
 
@@ -142,6 +143,22 @@ def check_agreement(args: dict[str, Any]) -> None:
             )
 
 
+def on_host(array: Any) -> np.ndarray:
+    """The whole array in NumPy, even if it spans processes; then all of them must ask."""
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        return multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array)
+
+
+def keeps_labels_apart(labels: Any) -> Any:
+    """For each label, whether it is small enough to have reached us, and to leave, unchanged."""
+    integer = jax.dtypes.canonicalize_dtype(int)
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        limit = min(2.0 ** (jnp.finfo(labels.dtype).nmant + 1), 2.0 ** (8 * integer.itemsize - 1))
+        return ~(abs(labels) >= limit)
+    return (labels.astype(integer) < 0) == (labels < 0)
+
+
 def count_distinct(labels: Array) -> Array:
     """The number of different labels."""
     return 1 + jnp.count_nonzero(jnp.diff(jnp.sort(labels)))
@@ -155,16 +172,21 @@ def raise_on_bad_values(args: dict[str, Any]) -> None:
         if name in MATRICES:
             xp: Any = jnp if isinstance(value, jax.Array) else np
             if not xp.isfinite(value).all():
-                row, column = np.argwhere(~np.isfinite(value))[0]
+                row = int(xp.argmin(xp.isfinite(value).all(axis=1)))
+                column = int(xp.argmin(xp.isfinite(value[row])))
                 raise ValueError(
                     f"{name} holds NaN or infinity (as {value.dtype}), first at row {row}, column "
                     f"{column}, counting from 0. Remove or impute such entries."
                 )
-        elif name in LABELS and value.dtype.kind == "f":
-            bad = np.flatnonzero(~np.isfinite(value) | (value != np.round(value)))
-            if bad.size:
-                raise ValueError(
-                    f"{name} must hold whole numbers; row {bad[0]} is {value[bad[0]]}."
-                )
+        elif name in LABELS and value.dtype.kind in "fuV":
+            labels = on_host(value)
+            if labels.dtype.kind == "f":
+                bad = np.flatnonzero(~np.isfinite(labels) | (labels != np.round(labels)))
+                if bad.size:
+                    raise ValueError(
+                        f"{name} must hold whole numbers; row {bad[0]} is {labels[bad[0]]}."
+                    )
+            if isinstance(value, jax.Array) and not keeps_labels_apart(labels).all():
+                raise ValueError(f"{name} holds labels too large for {value.dtype}: renumber them.")
         elif name in SETTINGS and not SETTINGS[name][0](value).all():
             raise ValueError(f"{name} must be {SETTINGS[name][1]}; got {value}.")

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import typing
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -12,24 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlsjax.core import checks
+from rlsjax.core import advice, checks, memory
+from rlsjax.core.branches import deferring
 from rlsjax.core.checks import COUNTS, LABELS, MATRICES, SETTINGS
-from rlsjax.core.info import ConvergenceWarning, Status, flag
+from rlsjax.core.info import Status, flag
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Arguments = dict[str, Any]
 
 _FULL_HISTORY = 1000  # checks recorded for `history=True`
-_ADVICE = {
-    Status.ITERATION_LIMIT: "did not converge: it stopped at error {error:.2g}. Raise max_iter or "
-    "tol; if the error no longer falls, the problem needs float64",
-    Status.DEGENERATE: "is degenerate: its graph or weights are all zero. Lower the sparsity "
-    "penalties, or check that the data varies",
-    Status.NON_FINITE: "has a non-finite result: the problem is singular or overflows in this "
-    "precision. Raise the penalty, rescale the data or use float64",
-    Status.INVALID_ARGUMENT: "was given the result of a call that failed",
-}
 
 
 def entry(
@@ -37,6 +28,8 @@ def entry(
     differentiable: bool = False,
     min_classes: int = 1,
     fill: Callable[[Arguments], None] | None = None,
+    defers: bool = False,
+    degenerate: str = advice.FLAT,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Check arguments by name, compile the function, pin its precision and report failure.
 
@@ -47,6 +40,9 @@ def entry(
         differentiable: Whether the body has a correct derivative. If not, `grad` raises.
         min_classes: The fewest classes that its labels may hold.
         fill: Sets static arguments that the caller left out, from concrete data.
+        defers: Whether NaN from any `fallback` in the body is sure to reach the result. A direct
+            call then compiles those branches only when its data needs them.
+        degenerate: The warning's words on what a degenerate result means here, and what to do.
     """
 
     def decorate(fn: Callable[P, R]) -> Callable[P, R]:
@@ -79,14 +75,27 @@ def entry(
             _count_classes(args, direct, min_classes)
             if fill is not None:
                 fill(args)
-            result = _on_automatic_axes(compiled, args, static)
-            if direct and hasattr(result, "info"):
-                _warn(fn.__name__, result.info)
+            with memory.sharded_like(args.get("X")):
+                with deferring(defers if direct else deferring.value):
+                    result: Any = _on_automatic_axes(compiled, args, static)
+                if not (direct and hasattr(result, "info")):
+                    return result
+                status = _worst_status(result)
+                if defers and status == Status.NON_FINITE:
+                    del result  # its memory may be needed
+                    result = _on_automatic_axes(compiled, args, static)
+                    status = _worst_status(result)
+            if status != Status.CONVERGED:
+                advice.warn(fn.__name__, status, result.info, args.get("max_iter"), degenerate)
             return result
 
         return call
 
     return decorate
+
+
+def _worst_status(result: Any) -> Status:
+    return Status(int(checks.on_host(result.info.status).max()))
 
 
 def _convert(args: Arguments, choices: dict[str, tuple[Any, ...]]) -> Arguments:
@@ -135,7 +144,7 @@ def _count_classes(args: Arguments, direct: bool, min_classes: int) -> None:
         if args[count] is None and checks.is_traced(args[name]):
             raise ValueError(f"{name} is traced, so its labels cannot be counted: pass {count}=.")
         if direct or args[count] is None:
-            found = len(np.unique(np.asarray(args[name])))
+            found = len(np.unique(checks.on_host(args[name])))
             args[count] = args[count] or max(found, min_classes)
             if direct and found > args[count]:
                 raise ValueError(f"{name} holds {found} labels, but {count}={args[count]}.")
@@ -158,6 +167,7 @@ def _run_flagged(fn: Callable[..., R], args: Arguments, min_classes: int) -> R:
             if jnp.issubdtype(value.dtype, jnp.floating):
                 finite &= jnp.isfinite(value).all()
                 valid &= ~(jnp.abs(value - jnp.round(value)) > 0).any()
+            valid &= (checks.keeps_labels_apart(value) | ~jnp.isfinite(value)).all()
             args[name] = value.astype(int)
         elif name in SETTINGS:
             allowed = SETTINGS[name][0](value).all()
@@ -211,8 +221,9 @@ def _on_automatic_axes(compiled: Callable[..., R], args: Arguments, static: list
     for leaf in jax.tree.leaves(args):
         mesh = jax.typeof(leaf).sharding.mesh if isinstance(leaf, jax.Array) else None
         if mesh is not None and mesh.explicit_axes:
-            fixed = tuple((name, args.pop(name)) for name in static)
-            return _with_replicated_result(compiled, mesh, fixed)(args)
+            fixed = tuple((name, args[name]) for name in static)
+            traced = {name: value for name, value in args.items() if name not in static}
+            return _with_replicated_result(compiled, mesh, fixed)(traced)
     return compiled(**args)
 
 
@@ -224,10 +235,3 @@ def _with_replicated_result(
         return compiled(**args, **dict(fixed))
 
     return jax.jit(jax.sharding.auto_axes(run, out_sharding=jax.NamedSharding(mesh, jax.P())))
-
-
-def _warn(name: str, info: Any) -> None:
-    status = Status(int(np.max(np.asarray(info.status))))
-    if status != Status.CONVERGED:
-        advice = _ADVICE[status].format(error=np.max(np.asarray(info.error)))
-        warnings.warn(f"rlsjax.{name} {advice}.", ConvergenceWarning, stacklevel=3)

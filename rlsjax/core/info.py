@@ -5,13 +5,15 @@ import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 # Arguments of public functions. Callers pass anything array-like, including DataFrames and SciPy
 # sparse matrices; by the time a function's body runs, `entry` has made them JAX arrays.
 Matrix: TypeAlias = Any
 Labels: TypeAlias = Any
 Scalar: TypeAlias = Any
+
+ACCURATE = 1e-2  # the estimated rounding error up to which a direct solve counts as converged
 
 
 class Status(enum.IntEnum):
@@ -44,8 +46,10 @@ class Info(NamedTuple):
         status: A `Status` value.
         converged: Whether `status` is `CONVERGED`.
         n_iter: Steps taken; 0 for a closed form.
-        error: What was compared with `tol`. Each solver says what it measures.
+        error: What was compared with `tol`; each solver says what it measures. Without a `tol`,
+            or where rounding is what kept a result from converging, the estimated relative error.
         history: A `History` if one was asked for.
+        chosen: By name, what the fit worked out for itself and does not return elsewhere.
     """
 
     status: Array
@@ -53,6 +57,7 @@ class Info(NamedTuple):
     n_iter: Array
     error: Array
     history: History | None = None
+    chosen: dict[str, Array] | None = None
 
 
 def flag(info: Info, condition: Array | bool, status: Status) -> Info:
@@ -62,9 +67,15 @@ def flag(info: Info, condition: Array | bool, status: Status) -> Info:
 
 
 def closed_form(error: Array) -> Info:
-    """Report a direct solve from its estimated rounding error; past 10% it has no answer."""
-    zero = jnp.zeros(error.shape, jnp.int32)
-    return flag(Info(zero, zero == 0, zero, error), ~(error < 0.1), Status.NON_FINITE)
+    """Report a direct solve from its estimated rounding error; past a half it has no answer."""
+    zero, error = jnp.zeros(error.shape, jnp.int32), lax.stop_gradient(error)
+    info = flag(Info(zero, zero == 0, zero, error), error > ACCURATE, Status.ITERATION_LIMIT)
+    return flag(info, ~(error < 0.5), Status.NON_FINITE)
+
+
+def imprecise(error: Array) -> Info:
+    """The same for a result that is worth returning however large its error."""
+    return closed_form(jnp.minimum(error, 0.49))._replace(error=lax.stop_gradient(error))
 
 
 def exact(like: Array) -> Info:
@@ -82,3 +93,16 @@ def merge(*stages: Info) -> Info:
         error=functools.reduce(jnp.maximum, [stage.error.max() for stage in stages]),
         history=stages[-1].history,
     )
+
+
+def supported(main: Info, *others: Info) -> Info:
+    """`merge` for a fit whose `tol` governs `main`: another stage's error shows only if it failed.
+
+    So a converged fit has `error <= tol`, whatever tolerances its other stages have.
+    """
+    quiet = [s._replace(error=jnp.where(_within_tolerance(s), 0, s.error)) for s in others]
+    return merge(*quiet, main)
+
+
+def _within_tolerance(info: Info) -> Array:
+    return info.converged | (info.status == Status.DEGENERATE.value)

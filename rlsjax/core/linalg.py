@@ -1,13 +1,13 @@
-"""Matrix helpers and eigendecompositions with finite derivatives."""
+"""Matrix helpers with finite derivatives."""
 
+import math
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from rlsjax.core.loop import on_cpu
+from rlsjax.core.strategy import on_cpu
 
 SPLIT_FROM = 384  # the size from which a CPU gains by skipping mirrored or zero blocks
 
@@ -36,6 +36,42 @@ def root(a: Array) -> Array:
 def row_norms(A: Array) -> Array:
     """The length of each row."""
     return root(jnp.sum(A * A, axis=-1))
+
+
+def column_norms(A: Array) -> Array:
+    """The length of each column."""
+    return root(jnp.sum(A * A, axis=0))
+
+
+def inverse_peak(X: Array, axis: int | None = None) -> Array:
+    """A factor that brings X near 1, so that its squares neither overflow nor vanish."""
+    return lax.stop_gradient(divide(1, jnp.abs(X).max(axis=axis, keepdims=axis is not None)))
+
+
+def typical(values: Array) -> Array:
+    """The geometric mean of the positive `values`, which a few extreme ones barely move; or 1."""
+    positive = values > 0
+    logs = jnp.log(jnp.where(positive, values, 1))
+    return jnp.exp(divide(logs.sum(), positive.sum(dtype=values.dtype)))
+
+
+def probes(shape: tuple[int, ...], like: Array) -> Array:
+    """Fixed numbers that look random, with mean 0 and variance 1; far cheaper than a real draw."""
+    return _scrambled(jnp.arange(1, 1 + math.prod(shape), dtype=jnp.uint32).reshape(shape), like)
+
+
+def row_probes(A: Array) -> Array:
+    """One such number for each row, the same for equal rows."""
+    bits = lax.bitcast_convert_type(A.astype(jnp.float32), jnp.uint32)
+    odd = jnp.arange(1, 2 * A.shape[1], 2, dtype=jnp.uint32)[None, :]
+    return _scrambled(jnp.sum(bits * odd, axis=1, dtype=jnp.uint32), A)
+
+
+def _scrambled(bits: Array, like: Array) -> Array:
+    for factor in (2654435761, 2246822519):
+        bits = bits * np.uint32(factor)
+        bits = bits ^ (bits >> 15)
+    return (bits.astype(like.dtype) / 2.0**31 - 1) * 3**0.5
 
 
 def add_diagonal(A: Array, value: Array | float) -> Array:
@@ -79,59 +115,6 @@ def times_upper(A: Array, U: Array) -> Array:
         return A @ U
     h = len(U) // 2
     return jnp.hstack([times_upper(A[:, :h], U[:h, :h]), A @ U[:, h:]])
-
-
-@jax.custom_jvp
-def eigh(S: Array) -> tuple[Array, Array]:
-    """Eigenvalues of a symmetric matrix, largest first, and eigenvectors in columns.
-
-    Tied eigenvectors do not rotate into each other under differentiation. That is exact for any
-    function of their span, where JAX's own rule gives NaN.
-    """
-    values, vectors = jnp.linalg.eigh(S)
-    return values[::-1], vectors[:, ::-1]
-
-
-@eigh.defjvp
-def _eigh_tangent(primals: Any, tangents: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        values, vectors = eigh(primals[0])
-        inner = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
-        gaps = values[None, :] - values[:, None]
-        gaps = jnp.where(jnp.abs(gaps) <= 4 * epsilon(gaps) * jnp.abs(values).max(), 0, gaps)
-        return (values, vectors), (jnp.diagonal(inner), vectors @ (inner * divide(1, gaps)))
-
-
-def significant(values: Array) -> Array:
-    """Which of these eigenvalues, largest first, stand above the rounding noise of the largest."""
-    return values > 4 * len(values) ** 0.5 * epsilon(values) * values[0]
-
-
-def leading_directions(A: Array, k: int) -> tuple[Array, Array]:
-    """The top k eigenvalues of AᵀA and its eigenvectors as rows, from the smaller Gram matrix.
-
-    Those whose eigenvalue is rounding noise, or beyond the rank, are zero.
-    """
-    wide = len(A) < A.shape[1]
-    values, vectors = eigh(gram(A if wide else A.T))
-    keep = significant(values)[:k]
-    values, rows = jnp.where(keep, values[:k], 0), jnp.where(keep[:, None], vectors[:, :k].T, 0)
-    if wide:
-        rows = (rows @ A) * divide(1, root(values))[:, None]
-    missing = k - len(values)
-    return jnp.pad(values, (0, missing)), jnp.pad(rows, ((0, missing), (0, 0)))
-
-
-@jax.custom_jvp
-def no_derivative_if(condition: Array, value: Array) -> Array:
-    """`value`, with a NaN derivative if `condition` holds."""
-    return value
-
-
-@no_derivative_if.defjvp
-def _undefined_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    condition, value = primals
-    return value, tangents[1] * jnp.where(condition, jnp.nan, 1).astype(value.dtype)
 
 
 def implicit(

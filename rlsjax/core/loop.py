@@ -1,4 +1,4 @@
-"""The loop driver, and control flow that stays cheap under `vmap`."""
+"""The loop driver, and loops over lanes and rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.branches import spoil
 from rlsjax.core.info import History, Info, Status, flag
+from rlsjax.core.strategy import on_cpu, strategy
 
 T = TypeVar("T")
 
@@ -51,6 +53,10 @@ def iterate(
     def body(carry: tuple[T, Info, Array]) -> tuple[T, Info, Array]:
         state, info, halt = carry
         live = running(info, halt)
+        if not shape:
+            # Under `vmap` a finished lane runs on, and its result is dropped. As NaN it asks for no
+            # costly branch, and ends inner loops at once.
+            state = spoil(~live, state)
         state, progress = advance(state, jnp.where(live, max_iter - info.n_iter, 0))
         n_iter = info.n_iter + jnp.where(live, progress.steps, 0).astype(jnp.int32)
         finite = jnp.isfinite(progress.error) & jnp.isfinite(progress.objective)
@@ -79,52 +85,18 @@ def repeat(step: Callable[[T], T], state: T, count: Array | int) -> T:
     return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 
-@jax.custom_batching.custom_vmap
-def _in_any_lane(condition: Array) -> Array:
-    """One answer for all lanes of a `vmap`, so that `lax.cond` on it still skips a branch."""
-    return condition
-
-
-_in_any_lane.def_vmap(lambda _, __, conditions: (_in_any_lane(conditions.any()), False))
-
-
-def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
-    """`replace(value)` if `condition` holds, else `value`. Not differentiable.
-
-    Under `vmap`, `replace` runs only if some lane needs it.
-    """
-    traced = jax.make_jaxpr(replace)(value)
-    closed_over, (leaves, tree) = lax.stop_gradient(traced.consts), jax.tree.flatten(value)
-
-    def replaced() -> list[Array]:
-        results = jax.core.eval_jaxpr(traced.jaxpr, closed_over, *leaves)
-        return [jnp.where(condition, new, old) for new, old in zip(results, leaves, strict=True)]
-
-    return jax.tree.unflatten(tree, lax.cond(_in_any_lane(condition), replaced, lambda: leaves))
-
-
-def is_needed(weight: Array) -> Array:
-    """Whether a term with this weight must be computed; one answer for all lanes of a `vmap`.
-
-    It must if the weight is not zero in some lane, or is being differentiated.
-    """
-    needed = jax.custom_jvp(lambda weight: _in_any_lane(weight != 0).astype(weight.dtype))
-    needed.defjvp(lambda _, __: (jnp.ones((), weight.dtype), jnp.zeros((), weight.dtype)))
-    return needed(weight) != 0
-
-
-def on_cpu() -> bool:
-    """Whether programs go to a CPU, which wants short loops where accelerators want batches."""
-    return jax.default_backend() == "cpu"
-
-
 def lane_by_lane(solve: Callable[..., T], *arrays: Any) -> T:
     """Call `solve(*arrays)`; on a CPU, an enclosing `vmap` runs its lanes one after another.
 
     A vmapped loop keeps every lane working until the slowest is done. `solve` must not close over
     traced values.
     """
-    return (jax.custom_batching.sequential_vmap(solve) if on_cpu() else solve)(*arrays)
+
+    def pinned(*arrays: Any) -> T:  # `sequential_vmap` traces again, outside the caller's contexts
+        with jax.default_matmul_precision("highest"), strategy("cpu"):
+            return solve(*arrays)
+
+    return (jax.custom_batching.sequential_vmap(pinned) if on_cpu() else solve)(*arrays)
 
 
 def map_rows(fn: Callable[..., T], *arrays: Array, block: int) -> T:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.eigen import rising_eigh
 from rlsjax.core.linalg import add_diagonal, divide, gram, root, row_norms
 from rlsjax.core.loop import repeat
 
@@ -20,7 +21,7 @@ def shrink_rows(A: Array, t: Array) -> Array:
 
 def shrink_singular_values(A: Array, t: Array) -> Array:
     """Singular value thresholding, for the nuclear norm, through one `eigh` of AᵀA."""
-    squares, vectors = jnp.linalg.eigh(gram(A.T).T, symmetrize_input=False)
+    squares, vectors = rising_eigh(gram(A.T))
     values = root(squares)
     return A @ gram(vectors * root(divide(values - t, values))[None, :])
 

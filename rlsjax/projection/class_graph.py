@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.branches import in_any_lane
 from rlsjax.core.classes import Classes, same_class, tile_by_class
-from rlsjax.core.info import Info, closed_form
+from rlsjax.core.info import Info
 from rlsjax.core.linalg import gram
 from rlsjax.core.loop import in_blocks
-from rlsjax.solvers.ridge import graph_factor
+from rlsjax.solvers.leave_one_out import Rows, times_graph
 
 
 def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array, Info]:
@@ -19,8 +20,20 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
     The ridge graph is Wᵢⱼ = sᵢ qᵢ·qⱼ, so row i is sᵢ (qᵢ Σⱼ qⱼᵀxⱼ − ‖qᵢ‖² xᵢ), summed over the
     samples j of i's class.
     """
+
+    def by_rows(rows: Rows) -> Array:
+        own = classes.index[rows.index][:, None] == classes.index[None, :]
+        return jnp.where(own, rows.weights, 0) @ X
+
+    def product(Q: Array) -> Array:
+        return _class_product(Q, X, classes) - jnp.sum(Q * Q, axis=1)[:, None] * X
+
+    return times_graph(X, lam, product, by_rows)
+
+
+def _class_product(Q: Array, X: Array, classes: Classes) -> Array:
+    """(QQᵀ on same-class pairs) X, by the way that is fastest at this size."""
     (n, d), mesh = X.shape, jax.typeof(X).sharding.mesh
-    Q, scale, error = graph_factor(X, lam)
 
     def by_all_pairs() -> Array:
         return jnp.where(same_class(classes), gram(Q), 0) @ X
@@ -29,7 +42,7 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
         total = by_all_pairs()
     elif n <= 3 * d:
         width = n // len(classes.sizes) + 2
-        even = classes.sizes.max() <= width
+        even = ~in_any_lane(classes.sizes.max() > width)
         total = lax.cond(even, lambda: _by_class(Q, X, classes, width), by_all_pairs)
     elif mesh.size > 1 and not mesh.manual_axes and n % mesh.size == 0:
         local = functools.partial(_by_tables, n_classes=len(classes.sizes), axes=mesh.axis_names)
@@ -38,7 +51,7 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
         total = spread(Q, X, classes.index)
     else:
         total = _by_sorted_blocks(Q, X, classes.index)
-    return scale[:, None] * (total - jnp.sum(Q * Q, axis=1)[:, None] * X), closed_form(error)
+    return total
 
 
 def _by_class(Q: Array, X: Array, classes: Classes, width: int) -> Array:

@@ -6,26 +6,24 @@ Arguments that a docstring leaves out are as in `fit_embedding`. Unsupervised me
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.checks import at_most
 from rlsjax.core.cholesky import backward, forward
 from rlsjax.core.classes import Classes, encode
+from rlsjax.core.eigen import leading_directions, noise_along
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.info import Labels, Matrix, Scalar, Status, closed_form, flag
 from rlsjax.core.linalg import divide, epsilon, root
 from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import Normalize, centre
-from rlsjax.graphs import Edges, heat_edges, nearest
-from rlsjax.projection.embedding import (
-    Projection,
-    between_factor,
-    component_count,
-    embed,
-    scatter,
-    within_factor,
-)
-from rlsjax.projection.frame import make_frame
+from rlsjax.core.scaling import Normalize, fit_scaling
+from rlsjax.graphs import Edges, heat_edges
+from rlsjax.projection.embedding import Projection, component_count, embed, oriented
+from rlsjax.projection.frame import Frame, check_size, make_frame
+from rlsjax.projection.scatters import between_factor, scatter, within_factor
+
+_FISHER_SHRINKAGE = 1e-8  # only so that collinear features, or their rounding, have no effect
 
 
-@entry()
+@entry(defers=True, degenerate="the samples do not differ")
 def fit_pca(
     X: Matrix,
     y: Labels = None,
@@ -33,42 +31,61 @@ def fit_pca(
     n_classes: int | None = None,
     n_components: int | None = None,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = None,
 ) -> Projection:
-    """Principal component analysis: orthonormal directions of largest total scatter.
+    """Principal component analysis: orthonormal directions of largest variance.
 
-    `eigenvalues` are the sums of squares of the scaled, centred samples along them. Pass
-    `normalize=None` for textbook PCA. The arguments are as in `fit_embedding`; `y` is ignored.
+    As in scikit-learn, scores are in the data's units and `eigenvalues` are their variances, over
+    n − 1; one too large for the dtype is its largest number. With `normalize="columns"` the
+    features first get variance 1. The arguments are as in `fit_embedding`; `y` is ignored.
     """
-    frame = make_frame(X, normalize, n_pca)
-    k = component_count(n_components, frame)
-    nothing = scatter(jnp.zeros_like(frame.Z[:1]))  # shrinkage alone leaves the identity
-    return embed(frame, centre(frame.Z), nothing, k, jnp.ones((), X.dtype))
+    check_size(X, n_pca)
+    (n, d), scaled = X.shape, fit_scaling(X, normalize, unit_rms=False)
+    limit = n_pca or min(n - 1, d)
+    at_most("n_components", n_components or limit, limit, f"{n} samples of {n_pca or d} feature(s)")
+    sigma, directions = leading_directions(scaled.centred, n_components or limit)
+    floor = noise_along(directions, scaled.noise, n)
+    real = ~(sigma <= floor)  # NaN must stay
+    variances = jnp.minimum(jnp.where(real, sigma / (n - 1) ** 0.5, 0) ** 2, jnp.finfo(X.dtype).max)
+    info = closed_form(jnp.where(real[0], floor[0] / sigma[0] / 3, 0))
+    info = flag(info, ~real.any(), Status.DEGENERATE)
+    components = oriented(directions, scaled.centred, real)
+    return Projection(components, scaled.mean, variances, info, scaled.scaling)
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, defers=True)
 def fit_lda(
     X: Matrix,
     y: Labels = None,
     *,
     n_classes: int | None = None,
     n_components: int | None = None,
-    shrinkage: Scalar = 0.3,
+    shrinkage: Scalar = None,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
-    """Shrinkage LDA: between-class over within-class scatter (Fisher 1936; Friedman 1989).
+    """LDA: between-class over within-class scatter (Fisher 1936), with shrinkage (Friedman 1989).
 
     It solves S_b p = η (S_w + shrinkage · tr S_w / min(n, d) · I) p. With `shrinkage=0` and
-    `n_pca` at most n − c this is Fisherfaces. The arguments are as in `fit_embedding`.
+    `n_pca` at most n − c this is Fisherfaces.
+
+    Args:
+        shrinkage: By default, Fisher's own method wherever the samples determine S_w, which is
+            taken to be n − c ≥ 2d. With fewer samples, `n_pca` or a `normalize` of yours, 0.3.
+        normalize: With that many samples "auto" standardises the features, which Fisher's method
+            does not notice. The rest is as in `fit_embedding`.
     """
-    frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
+    assert n_classes is not None
+    fisher = normalize == "auto" and n_pca is None and len(X) - n_classes >= 2 * X.shape[1]
+    if shrinkage is None:
+        shrinkage = jnp.asarray(_FISHER_SHRINKAGE if fisher else 0.3, X.dtype)
+    frame, classes = make_frame(X, "columns" if fisher else normalize, n_pca), encode(y, n_classes)
     k = component_count(n_components, frame, n_classes)
-    within = scatter(within_factor(frame.Z, classes))
-    return embed(frame, between_factor(frame.Z, classes), within, k, shrinkage)
+    within = scatter(within_factor(frame.centred, classes))
+    return embed(frame, between_factor(frame.centred, classes), within, k, shrinkage)
 
 
-@entry()
+@entry(defers=True)
 def fit_lpp(
     X: Matrix,
     y: Labels = None,
@@ -79,7 +96,7 @@ def fit_lpp(
     width: Scalar = 1,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Locality preserving projections (He and Niyogi 2003): maximise pᵀXᵀDXp / pᵀXᵀLXp.
 
@@ -91,14 +108,14 @@ def fit_lpp(
         width: The heat kernel's width, as in `neighbor_graph`. The rest is as in `fit_embedding`.
     """
     frame = make_frame(X, normalize, n_pca)
-    k, Z = component_count(n_components, frame), centre(frame.Z)
-    edges = heat_edges(Z, n_neighbors, width)
+    k, Z = component_count(n_components, frame), frame.centred
+    edges = heat_edges(*frame.nearest(X, n_neighbors), width)
     degrees = edges.degrees()
     spread = root(degrees)[:, None] * (Z - (degrees @ Z / degrees.sum())[None, :])
     return embed(frame, spread, scatter(edges.differences(Z)), k, shrinkage)
 
 
-@entry()
+@entry(defers=True)
 def fit_npe(
     X: Matrix,
     y: Labels = None,
@@ -109,7 +126,7 @@ def fit_npe(
     lam: Scalar = 1e-3,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Neighbourhood preserving embedding (He et al. 2005): total scatter over that of X − WX.
 
@@ -121,8 +138,8 @@ def fit_npe(
             xᵢ, as in locally linear embedding. The rest is as in `fit_embedding`.
     """
     frame = make_frame(X, normalize, n_pca)
-    k, Z = component_count(n_components, frame), centre(frame.Z)
-    index, _ = nearest(Z, n_neighbors)
+    k, Z = component_count(n_components, frame), frame.centred
+    index, _ = frame.nearest(X, n_neighbors)
     size = 3 * index.size * (Z.shape[1] + n_neighbors)
     reserve(size, X.dtype, "These neighbourhoods", "use fewer neighbours")
     offsets = Z[:, None, :] - Z[index]
@@ -130,7 +147,7 @@ def fit_npe(
     return embed(frame, Z, scatter(residual), k, shrinkage)
 
 
-@entry()
+@entry(defers=True)
 def fit_udp(
     X: Matrix,
     y: Labels = None,
@@ -140,7 +157,7 @@ def fit_udp(
     n_neighbors: int = 5,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Unsupervised discriminant projection (Yang et al. 2007): non-local over local scatter.
 
@@ -153,14 +170,14 @@ def fit_udp(
             as in `fit_embedding`.
     """
     frame = make_frame(X, normalize, n_pca)
-    k, Z = component_count(n_components, frame), centre(frame.Z)
-    index, squares = nearest(Z, n_neighbors)
+    k, Z = component_count(n_components, frame), frame.centred
+    index, squares = frame.nearest(X, n_neighbors)
     mutual = Edges(index, jnp.ones_like(squares)).mutual()
     local = Edges(index, mutual.astype(X.dtype) / 2)  # each such pair is listed twice
     return embed(frame, Z, scatter(local.differences(Z)), k, shrinkage)
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, defers=True)
 def fit_mfa(
     X: Matrix,
     y: Labels = None,
@@ -171,7 +188,7 @@ def fit_mfa(
     n_pairs: int = 20,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Marginal Fisher analysis (Yan et al. 2007): marginal over same-class neighbour scatter.
 
@@ -186,10 +203,10 @@ def fit_mfa(
     """
     frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
     k = component_count(n_components, frame, None if n_components else n_classes)
-    Z = centre(frame.Z)
-    index, squares = nearest(Z, n_neighbors, classes.index)
+    Z = frame.centred
+    index, squares = frame.nearest(X, n_neighbors, classes=classes.index)
     intrinsic = Edges(index, jnp.isfinite(squares).astype(X.dtype)).undirected()
-    margin = _marginal_differences(Z, classes, n_pairs)
+    margin = _marginal_differences(frame, X, classes, n_pairs)
     return embed(frame, margin, scatter(intrinsic.differences(Z)), k, shrinkage)
 
 
@@ -204,13 +221,14 @@ def _barycentric_weights(offsets: Array, lam: Array) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _marginal_differences(Z: Array, classes: Classes, n_pairs: int) -> Array:
+def _marginal_differences(frame: Frame, X: Array, classes: Classes, n_pairs: int) -> Array:
     """xᵢ − xⱼ for each class's closest outward pairs; zero rows for repeated or missing ones."""
+    Z = frame.centred
     (n, r), k = Z.shape, min(n_pairs, len(Z) - 1)
     count = min(len(classes.sizes) * n_pairs, n * k)
     reserve(8 * n * k + 4 * count * r, Z.dtype, "These marginal pairs", "use fewer pairs")
     # A class's closest pairs are among the k closest of each of its samples.
-    index, squares = (array.ravel() for array in nearest(Z, k, classes.index, same=False))
+    index, squares = map(jnp.ravel, frame.nearest(X, k, classes=classes.index, same=False))
     owner = jnp.repeat(classes.index, k)
     order = jnp.lexsort((squares, owner))
     rank = jnp.arange(n * k) - k * (jnp.cumsum(classes.sizes) - classes.sizes)[owner[order]]

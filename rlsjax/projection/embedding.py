@@ -1,29 +1,26 @@
 """RLSGE: the Rayleigh quotient of two scatter matrices, which every projection here maximises."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.advice import FLAT
+from rlsjax.core.branches import fallback, no_derivative_if
 from rlsjax.core.checks import at_most, check_shape
-from rlsjax.core.cholesky import stacked, whitener
-from rlsjax.core.classes import Classes, class_means, encode
+from rlsjax.core.cholesky import as_whitener_of, too_coarse, whitener
+from rlsjax.core.classes import encode
+from rlsjax.core.eigen import leading_directions, noise_along, svd
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, closed_form, flag, merge
-from rlsjax.core.linalg import (
-    add_diagonal,
-    epsilon,
-    gram,
-    leading_directions,
-    no_derivative_if,
-    root,
-)
-from rlsjax.core.loop import when
-from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, centre, varies
-from rlsjax.graphs import Structure, structure_matrix
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, imprecise, merge
+from rlsjax.core.least_squares import stacked_qr
+from rlsjax.core.linalg import column_norms, divide, epsilon, row_norms
+from rlsjax.core.scaling import Normalize, Scaling, apply_scaling
+from rlsjax.graphs import Structure
 from rlsjax.projection.frame import Frame, make_frame
 from rlsjax.projection.kernel_map import KernelMap, kernel_features
+from rlsjax.projection.scatters import Scatter, between_factor, graph_scatter
 
 
 class Projection(NamedTuple):
@@ -34,7 +31,8 @@ class Projection(NamedTuple):
         mean: (d,) the mean of the scaled training samples.
         eigenvalues: (k,) the quotient along each direction.
         info: The worst report among the fit's stages.
-        scaling: How samples are scaled before `mean` is subtracted.
+        scaling: How samples are scaled before `mean` is subtracted. Its `unit_rows` says what
+            `normalize="auto"` chose.
         kernel: For kernel methods, the map applied first; d then counts its features.
     """
 
@@ -46,36 +44,10 @@ class Projection(NamedTuple):
     kernel: KernelMap | None = None
 
 
-class Scatter(NamedTuple):
-    """A scatter `matrix` FᵀF, and a way to get the factor F should the matrix prove too coarse."""
-
-    matrix: Array
-    factor: Callable[[], Array]
-
-
-def scatter(factor: Array) -> Scatter:
-    """The scatter of these rows."""
-    return Scatter(gram(factor.T), lambda: factor)
-
-
-def between_factor(Z: Array, classes: Classes) -> Array:
-    """√n_c (m_c − m) for each class: a factor of the between-class scatter."""
-    sizes = classes.sizes.astype(Z.dtype)[:, None]
-    means = class_means(Z - Z.mean(axis=0, keepdims=True), classes)
-    means -= sizes.T @ means / len(Z)  # what a large offset left behind
-    return jnp.where(varies(Z)[None, :], jnp.sqrt(sizes) * means, 0)
-
-
-def within_factor(Z: Array, classes: Classes) -> Array:
-    """Each sample minus its class mean: a factor of the within-class scatter."""
-    Z = centre(Z)
-    return Z - class_means(Z, classes)[classes.index]
-
-
 def component_count(asked: int | None, frame: Frame, n_classes: int | None = None) -> int:
     """`n_components`, by default as many as the data allows; with classes, fewer than those."""
     n, r = frame.Z.shape
-    features = len(frame.mean) if frame.basis is None else r
+    features = len(frame.mean) if frame.factor is not None else r
     limit, reason = min(n - 1, r), f"{n} samples of {features} feature(s)"
     if n_classes is not None:
         limit, reason = max(1, min(n_classes - 1, r)), f"{n_classes} classes in {reason}"
@@ -101,51 +73,59 @@ def embed(
         shrinkage: At 0 the problem is solved on the range of S.
         stages: Reports of the stages that built the scatters.
     """
-    n, r = frame.Z.shape
-    floor = frame.jitter * (30 + n / 10)  # a scatter below this is the jitter, or rounding
-    trace = jnp.trace(compact.matrix)
-    # If S vanishes (one sample a class, say), any shrinkage leaves the identity.
-    ridge = shrinkage * jnp.where(trace > floor * r, trace / r, 1)
-
-    def find_null_space(_: Any) -> tuple[Array, Array, Array]:
-        factor = stacked(lax.stop_gradient(compact.factor()).T, jnp.zeros((), spread.dtype)).T
-        _, sigma, Vt = jnp.linalg.svd(jnp.linalg.qr(factor, mode="r"))
-        null = Vt * (sigma**2 <= jnp.maximum(floor, (8 * epsilon(sigma) * sigma[0]) ** 2))[:, None]
-        return null.T @ null, lax.stop_gradient(spread) @ null.T @ null, null.any()
-
-    # Without shrinkage, fill the null space of S and take it out of the spread.
-    nothing = (jnp.zeros((r, r), spread.dtype), jnp.zeros(spread.shape, spread.dtype), jnp.bool_(0))
-    null, lost, singular = when(lax.stop_gradient(ridge) == 0, find_null_space, nothing)
-    U, error = whitener(
-        add_diagonal(compact.matrix + null, ridge),
-        lambda: jnp.vstack([compact.factor(), add_diagonal(null, jnp.sqrt(ridge))]).T,
-    )
-    whitened = no_derivative_if(singular, spread - lost) @ U
-    eigenvalues, directions = leading_directions(whitened, k)
+    noise = frame.noise if compact.noise is None else compact.noise
+    diagonal = jnp.diagonal(compact.matrix)
+    # If S is only rounding (one sample a class, say), any shrinkage leaves the identity.
+    ridge = shrinkage * jnp.where((diagonal > (8 * noise) ** 2).any(), diagonal.mean(), 1)
+    U, error, singular = _whiten(compact, noise, ridge, len(frame.Z))
+    sigma, directions = leading_directions(no_derivative_if(singular, spread) @ U, k)
     directions = directions @ U.T
 
-    # A direction along which the spread is only jitter or rounding is no direction.
-    real = eigenvalues > floor / 10 * jnp.sum(directions**2, axis=1)
-    # The sample farthest along each direction lies on its positive side. Unlike a rule on the
-    # entries, this survives reordering, negating or rotating the features.
-    projected = centre(frame.Z @ directions.T)
+    # A direction along which the spread is only rounding is no direction.
+    real = sigma > noise_along(directions, frame.noise, len(spread))
+    error += jnp.where(real[0], divide(row_norms(directions[0] * frame.noise), sigma[0]), 0)
+    error += divide(jnp.where(real, 0, sigma).max(), jnp.where(real, sigma, 0).max()) ** 2
+    components = frame.to_features(oriented(directions, frame.centred, real))
+    info = flag(merge(imprecise(error), *stages), ~real.any(), Status.DEGENERATE)
+    return Projection(components, frame.mean, jnp.where(real, sigma**2, 0), info, frame.scaling)
+
+
+def oriented(directions: Array, centred: Array, real: Array) -> Array:
+    """The `real` directions, each with the farthest sample on its positive side; the rest zero.
+
+    Unlike a rule on the entries, this survives reordering, negating or rotating the features.
+    """
+    projected = centred @ directions.T
     signs = jnp.where(projected.max(axis=0) + projected.min(axis=0) < 0, -1, 1) * real
-    components = frame.to_features(directions * signs.astype(directions.dtype)[:, None])
-    info = flag(merge(closed_form(error), *stages), ~real.any(), Status.DEGENERATE)
-    return Projection(components, frame.mean, jnp.where(real, eigenvalues, 0), info, frame.scaling)
+    return directions * signs.astype(directions.dtype)[:, None]
 
 
-def graph_scatter(Z: Array, V: Array, structure: Structure = "reconstruction") -> Scatter:
-    """How far samples lie from their reconstructions VZ, or from their neighbours in V."""
-    if structure == "reconstruction":
-        return scatter(Z - V @ Z)
-    matrix = structure_matrix(centre(Z), V, structure)
+def _whiten(compact: Scatter, noise: Array, ridge: Array, n: int) -> tuple[Array, Array, Array]:
+    """U with Uᵀ(S + ridge · I)U = I on its range, U's error, and whether there is a null space."""
+    blank = (noise == 0) & (ridge == 0)  # a coordinate in which nothing varies
+    added = jnp.where(blank, 1, ridge)
+    G = compact.matrix + jnp.diag(added)
 
-    def factor() -> Array:
-        values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
-        return (vectors * root(values - 8 * epsilon(Z) * values[-1])[None, :]).T
+    def from_noise(U: Array) -> Array:
+        return jnp.sqrt(jnp.sum((noise[:, None] * U) ** 2) * min(1, len(G) / n))
 
-    return Scatter(matrix, factor)
+    def by_svd(_: Any) -> tuple[Array, Array, Array]:
+        rows = lax.stop_gradient(compact.factor())
+        F = jnp.vstack([rows, jnp.diag(jnp.sqrt(lax.stop_gradient(added)))])
+        size = jnp.where(added > 0, column_norms(F), noise / epsilon(F))[None, :]
+        _, sigma, Vt = svd(jnp.linalg.qr(F / size, mode="r"))
+        directions = Vt / size
+        floor = jnp.maximum(noise_along(directions, noise, len(rows)), 4 * epsilon(F) * sigma[0])
+        null = (ridge == 0) & (sigma <= floor)
+        U = directions.T * divide(1, jnp.where(null, 0, sigma))[None, :]
+        N = stacked_qr(directions[::-1].T, 0 * ridge)[0] * null[None, ::-1]
+        U -= N @ (N.T @ U)
+        return U, from_noise(U) + epsilon(F) * jnp.abs(size.T * U).max(), null.any()
+
+    U, error = whitener(G)
+    fast = U, error + from_noise(U), jnp.bool_(False)
+    U, error, null = fallback(too_coarse(lax.stop_gradient(G), fast[1]), by_svd, fast)
+    return as_whitener_of(G, U), error, null | blank.any()
 
 
 def unless_empty(V: Array, info: Info) -> Info:
@@ -153,7 +133,7 @@ def unless_empty(V: Array, info: Info) -> Info:
     return flag(info, ~V.any(), Status.DEGENERATE)
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True, degenerate=f"the graph has no edge, or {FLAT}")
 def fit_embedding(
     X: Matrix,
     graph: Matrix,
@@ -164,7 +144,7 @@ def fit_embedding(
     structure: Structure = "reconstruction",
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """The projection that spreads the samples, or the classes, while it preserves a graph.
 
@@ -183,14 +163,14 @@ def fit_embedding(
         shrinkage: The ridge on S, relative to its mean eigenvalue. 0 solves on the range of S.
         n_pca: First reduce to this many principal directions, which then stand in for d.
         normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
-            features, for tables in mixed units. None does neither. All three then divide by the
-            root mean squared row length.
+            features, for tables in mixed units. "auto" chooses between them from X. None does
+            neither. All then divide by the root mean squared row length.
     """
     check_shape("graph", graph, (len(X), len(X)))
     frame = make_frame(X, normalize, n_pca)
     k = component_count(n_components, frame, None if y is None else n_classes)
-    spread = centre(frame.Z) if y is None else between_factor(frame.Z, encode(y, n_classes))
-    model = embed(frame, spread, graph_scatter(frame.Z, graph, structure), k, shrinkage)
+    spread = frame.centred if y is None else between_factor(frame.centred, encode(y, n_classes))
+    model = embed(frame, spread, graph_scatter(frame, graph, structure), k, shrinkage)
     return model._replace(info=unless_empty(graph, model.info))
 
 
@@ -202,4 +182,4 @@ def transform(model: Projection, X: Matrix) -> Array:
         raise ValueError(f"X has shape {X.shape}, but the model was fitted on {d} features.")
     if model.kernel is not None:
         X = kernel_features(model.kernel, X)
-    return (apply_scaling(model.scaling, X) - model.mean[None, :]) @ model.components.T
+    return apply_scaling(model.scaling, X) @ model.components.T

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.cholesky import forward
 from rlsjax.core.classes import encode
 from rlsjax.core.linalg import divide
-from rlsjax.core.scaling import Normalize, Scaling, apply_scaling, fit_scaling
-from rlsjax.projection.embedding import within_factor
-from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_rlsdp
+from rlsjax.core.scaling import Normalize, apply_scaling, fit_scaling, inverse_rms
+from rlsjax.projection.frame import check_size, frame_of
+from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_in
+from rlsjax.projection.scatters import within_factor
 
 _VARIANCE_FLOOR = 0.05  # as a share of the mean within-class variance
 
@@ -22,25 +22,17 @@ def prepare_equalized(
     normalize: Normalize,
 ) -> PreparedRLSDP:
     """`prepare_rlsdp`, with a weight on each feature that becomes part of the model's scaling."""
-    rows, mean, scaling = fit_scaling(X, normalize)
-    variance = jnp.sum(within_factor(rows, encode(y, n_classes)) ** 2, axis=0)
+    check_size(X, n_pca)
+    scaled, classes = fit_scaling(X, normalize), encode(y, n_classes)
+    variance = jnp.sum(within_factor(scaled.centred, classes) ** 2, axis=0)
     weights = jnp.where(equalized, (divide(variance, variance.mean()) + _VARIANCE_FLOOR) ** -0.5, 1)
-    prepared = prepare_rlsdp(
-        rows * weights[None, :], y, n_classes=n_classes, n_pca=n_pca, normalize=None
-    )
-    weights *= prepared.frame.scaling.factors
-    scaling = Scaling(scaling.unit_rows, scaling.factors * weights)
-    return prepared._replace(frame=prepared.frame._replace(mean=mean * weights, scaling=scaling))
+    weights *= inverse_rms(scaled.rows * weights[None, :])
+    return prepare_in(frame_of(scaled.times(weights), n_pca), classes)
 
 
 def in_coordinates(prepared: PreparedRLSDP, X: Array) -> tuple[PreparedRLSDP, Array]:
     """The same problem and the samples X in the frame's coordinates, so no setting touches d."""
     frame = prepared.frame
-    Z = apply_scaling(frame.scaling, X) - frame.mean[None, :]
-    if frame.samples is not None:
-        Z = forward(frame.Z, frame.samples @ Z.T).T
-    elif frame.basis is not None:
-        Z = Z @ frame.basis.T
-    mean = frame.Z.mean(axis=0)
-    frame = frame._replace(basis=None, samples=None, mean=mean)
+    Z, mean = frame.from_features(apply_scaling(frame.scaling, X)), frame.Z.mean(axis=0)
+    frame = frame._replace(basis=None, factor=None, mean=mean)
     return prepared._replace(frame=frame), Z + mean[None, :]

@@ -1,61 +1,150 @@
 """The coordinates in which a projection is solved: never more of them than samples."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from rlsjax.core.branches import fallback, is_differentiated
 from rlsjax.core.checks import at_most
-from rlsjax.core.cholesky import backward, gram_factor
-from rlsjax.core.linalg import epsilon, leading_directions
-from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import Normalize, Scaling, centre, fit_scaling
+from rlsjax.core.cholesky import (
+    backward,
+    cholesky,
+    forward,
+    lower_half,
+    solve_with_error,
+    too_coarse,
+)
+from rlsjax.core.eigen import leading_directions
+from rlsjax.core.least_squares import stacked_qr
+from rlsjax.core.linalg import column_norms, divide, epsilon, gram, root, row_norms
+from rlsjax.core.memory import per_device, reserve
+from rlsjax.core.neighbours import nearest
+from rlsjax.core.scaling import Normalize, Scaled, Scaling, fit_scaling, turns, unit_rows
 
 
 class Frame(NamedTuple):
-    """Scaled training samples as coordinates `Z` (n, r), and the way back to features.
+    """Scaled training samples in r orthonormal coordinates, and the way back to features.
 
-    Without PCA and with d ≤ n, Z is the data and `basis` is None. With PCA, `basis` holds the
-    principal directions. With d > n, Z is the triangular factor of the samples' Gram matrix and
-    `samples` holds the data, so that the basis is Z⁻¹ · samples.
+    Attributes:
+        Z: (n, r) the samples to code on.
+        centred: (n, r) the same less their mean, to full relative accuracy.
+        noise: (r,) the length of the rounding in each column of `centred`.
+        basis: None if the coordinates are the features. Otherwise (r, d): the principal directions
+            or, with d > n, rows that span the samples.
+        factor: If not None, a lower triangular L such that the orthonormal basis is L⁻¹ · basis.
+        mean: (d,) the mean of the scaled samples.
+        scaling: How they were scaled.
     """
 
     Z: Array
+    centred: Array
+    noise: Array
     basis: Array | None
-    samples: Array | None
+    factor: Array | None
     mean: Array
     scaling: Scaling
 
     def to_features(self, directions: Array) -> Array:
         """Rows in these coordinates → rows over the d features."""
-        if self.samples is not None:
-            return backward(self.Z, directions.T).T @ self.samples
+        if self.factor is not None:
+            directions = backward(self.factor, directions.T).T
         return directions if self.basis is None else directions @ self.basis
 
+    def from_features(self, rows: Array) -> Array:
+        """Rows over the d features → their coordinates."""
+        rows = rows if self.basis is None else rows @ self.basis.T
+        return rows if self.factor is None else forward(self.factor, rows.T).T
+
     @property
-    def jitter(self) -> float:
-        """What is added to the Gram matrix, far below its rounding, to keep its factor regular."""
-        return _jitter(self.Z)
+    def coding_noise(self) -> Array:
+        """The rounding in each column of a residual Z − WZ."""
+        return self.noise + epsilon(self.Z) * column_norms(lax.stop_gradient(self.Z))
+
+    def nearest(self, X: Array, k: int, **among: Any) -> tuple[Array, Array]:
+        """`nearest` in these coordinates; without PCA, from the raw samples X, which are exact."""
+        if self.basis is not None and self.factor is None:
+            return nearest(self.centred, k, **among)
+        points = jnp.where(self.scaling.unit_rows, turns(X, self.scaling.origin), X)
+        return nearest(points, k, self.scaling.factors, **among)
 
 
-def _jitter(like: Array) -> float:
-    return epsilon(like) ** (4 / 3)
+def check_size(X: Array, n_pca: int | None) -> None:
+    """Refuse data that no projection can be fitted on."""
+    n, d = X.shape
+    if n < 2:
+        raise ValueError("A projection needs at least 2 samples; X has 1 sample.")
+    if n_pca is not None:
+        at_most("n_pca", n_pca, min(n - 1, d), f"{n} samples of {d} feature(s)")
+    job, count = f"A projection of {n:,} × {d:,} samples", per_device(4 * n * d)
+    reserve(count + 8 * min(n, d) ** 2, X.dtype, job, "use fewer samples or features")
 
 
 def make_frame(X: Array, normalize: Normalize, n_pca: int | None) -> Frame:
     """Scale X, then reduce it to `n_pca` principal directions or to the span of its rows."""
-    n, d = X.shape
-    if n < 2:
-        raise ValueError("A projection needs at least 2 samples; X has 1 sample.")
-    job = f"A projection of {n:,} × {d:,} samples"
-    reserve(4 * n * d + 8 * min(n, d) ** 2, X.dtype, job, "use fewer samples or features")
-    rows, mean, scaling = fit_scaling(X, normalize)
+    check_size(X, n_pca)
+    return frame_of(fit_scaling(X, normalize), n_pca)
+
+
+def frame_of(scaled: Scaled, n_pca: int | None) -> Frame:
+    """The frame of samples that are scaled already."""
+    rows, centred, mean, offset, noise, scaling = scaled
     if n_pca is not None:
-        at_most("n_pca", n_pca, min(n - 1, d), f"{n} samples of {d} feature(s)")
-        _, basis = leading_directions(centre(rows), n_pca)
-        return Frame(rows @ basis.T, basis, None, mean, scaling)
-    if d <= n:
-        return Frame(rows, None, None, mean, scaling)
-    # The factor is only a change of basis, so errors in its weakest directions matter little.
-    factor, _ = gram_factor(rows, jnp.asarray(_jitter(X), X.dtype), slack=10)
-    return Frame(factor, None, rows, mean, scaling)
+        _, basis = leading_directions(centred, n_pca)
+        noise = row_norms(lax.stop_gradient(basis) * noise[None, :])
+        return Frame(rows @ basis.T, centred @ basis.T, noise, basis, None, mean, scaling)
+    if rows.shape[1] <= len(rows):
+        return Frame(rows, centred, noise, None, None, mean, scaling)
+
+    # The samples span the same space whatever their offset's length, and their Gram matrix is best
+    # conditioned when that length is their spread.
+    spread = root(jnp.sum(lax.stop_gradient(centred) ** 2) / len(rows))
+    along = jnp.where(offset.any(), offset, noise)
+    ratio = lax.stop_gradient(divide(unit_rows(along[None, :])[0] @ along, spread))
+    ratio = jnp.where(ratio > 0, ratio, 1)
+    L, factor, basis, noise = _span(centred + along[None, :] / ratio, noise)
+    middle = L.mean(axis=0, keepdims=True)
+    Z = L - middle + jnp.where(offset.any(), ratio * middle, 0)
+    Z = jnp.where(rows.any(axis=1)[:, None], Z, Z - lax.stop_gradient(Z))  # zero samples stay so
+    return Frame(Z, L - middle, noise, basis, factor, mean, scaling)
+
+
+def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
+    """For wide A: the triangular L of A = LQ, a factor and basis that give Q, and L's noise."""
+    fixed, n = lax.stop_gradient(A), len(A)
+    G = gram(fixed)
+    L = cholesky(G)
+    _, error = solve_with_error(G, L, L[:, :0])
+    # Dependent samples leave Q undetermined. Its derivative needs a trace of independence in them.
+    jitter = jnp.where(is_differentiated(A), epsilon(A) ** (4 / 3) * jnp.trace(G) / n, 0)
+
+    def by_qr(_: Any) -> tuple[Array, Array, Array, Array]:
+        Q, R = stacked_qr(fixed.T, jitter)
+        # Coordinate j holds the rounding of the features from the j-th largest on.
+        lengths = jnp.maximum(noise, epsilon(A) * column_norms(fixed))
+        tails = jnp.sqrt(
+            jnp.cumsum(jnp.sort(lengths) ** 2)[::-1][:n] / jnp.arange(n, 0, -1, A.dtype)
+        )
+        return R.T, jnp.eye(n, dtype=A.dtype), Q.T, tails + jnp.sqrt(jitter)
+
+    fast = L, L, fixed, jnp.zeros(n, A.dtype)
+    L, factor, basis, floor = fallback(too_coarse(G, error, slack=4), by_qr, fast)
+    noise = floor + epsilon(A) * column_norms(L)
+    L, basis = _as_span_of(A, L, factor, basis)
+    return L, factor, basis, noise
+
+
+@jax.custom_jvp
+def _as_span_of(A: Array, L: Array, factor: Array, basis: Array) -> tuple[Array, Array]:
+    return L, basis
+
+
+@_as_span_of.defjvp
+def _span_tangent(primals: Any, tangents: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        (L, basis), factor = _as_span_of(*primals), primals[2]
+        Q, moved = forward(factor, basis), forward(L, tangents[0])
+        half = moved @ Q.T
+        turn = lower_half(half + half.T)
+        return (L, basis), (L @ turn, factor @ (moved - turn @ Q))

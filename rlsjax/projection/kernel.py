@@ -1,15 +1,18 @@
 """Kernel projections: the linear fits, run on explicit kernel features."""
 
+from jax import Array
+
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.info import Labels, Matrix, Scalar, Info, imprecise, merge
+from rlsjax.core.linalg import epsilon, row_norms
 from rlsjax.core.scaling import Normalize
 from rlsjax.projection.classical import fit_lda, fit_pca
 from rlsjax.projection.embedding import Projection
-from rlsjax.projection.kernel_map import Kernel, fit_kernel_map
+from rlsjax.projection.kernel_map import Kernel, KernelMap, fit_kernel_map
 from rlsjax.projection.rlsdp import fit_rlsdp
 
 
-@entry()
+@entry(defers=True, degenerate="the samples do not differ")
 def fit_kernel_pca(
     X: Matrix,
     y: Labels = None,
@@ -20,11 +23,11 @@ def fit_kernel_pca(
     width: Scalar = 1,
     degree: int = 2,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = None,
 ) -> Projection:
     """Kernel PCA (Schölkopf, Smola and Müller 1998): `fit_pca` in the kernel's feature space.
 
-    The n features are scaled to a mean squared length of 1, which the Gaussian kernel has already.
+    As in scikit-learn, `eigenvalues` are those of the centred kernel matrix.
 
     Args:
         X: (n, d) samples.
@@ -41,12 +44,13 @@ def fit_kernel_pca(
     Returns:
         A `Projection` that holds the training samples, for `transform`.
     """
-    features, fitted = fit_kernel_map(X, kernel, width, degree, normalize)
-    model = fit_pca(features, n_components=n_components, n_pca=n_pca, normalize=None)
-    return model._replace(kernel=fitted)
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
+    model = fit_pca(features, n_components=n_components, n_pca=n_pca)
+    model = model._replace(eigenvalues=model.eigenvalues * (len(X) - 1))
+    return model._replace(kernel=fitted, info=merge(model.info, info))
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, defers=True)
 def fit_kernel_lda(
     X: Matrix,
     y: Labels = None,
@@ -58,13 +62,13 @@ def fit_kernel_lda(
     degree: int = 2,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Kernel discriminant analysis (Baudat and Anouar 2000): `fit_lda` in the feature space.
 
     The kernel's arguments are as in `fit_kernel_pca`, and the rest as in `fit_lda` with d = n.
     """
-    features, fitted = fit_kernel_map(X, kernel, width, degree, normalize)
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
     model = fit_lda(
         features,
         y,
@@ -74,10 +78,10 @@ def fit_kernel_lda(
         n_pca=n_pca,
         normalize=None,
     )
-    return model._replace(kernel=fitted)
+    return _whitened_through(fitted, model, features, info)
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, defers=True)
 def fit_kernel_rlsdp(
     X: Matrix,
     y: Labels = None,
@@ -91,13 +95,13 @@ def fit_kernel_rlsdp(
     shrinkage: Scalar = 0.3,
     fisher: Scalar = 0,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """`fit_rlsdp` in the kernel's feature space, where both the codes and the scatters are taken.
 
     The kernel's arguments are as in `fit_kernel_pca`, and the rest as in `fit_rlsdp` with d = n.
     """
-    features, fitted = fit_kernel_map(X, kernel, width, degree, normalize)
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
     model = fit_rlsdp(
         features,
         y,
@@ -109,4 +113,14 @@ def fit_kernel_rlsdp(
         n_pca=n_pca,
         normalize=None,
     )
-    return model._replace(kernel=fitted)
+    return _whitened_through(fitted, model, features, info)
+
+
+def _whitened_through(
+    kernel: KernelMap, model: Projection, features: Array, info: Info
+) -> Projection:
+    """The model on kernel features. Its scatters hold the kernel's rounding in every direction."""
+    largest = (features[:, 0] ** 2).sum()
+    gain = row_norms(model.components * model.scaling.factors[None, :]).max() ** 2
+    rounding = imprecise(4 * epsilon(features) * largest * gain)
+    return model._replace(kernel=kernel, info=merge(model.info, info, rounding))

@@ -3,31 +3,41 @@
 Arguments that a docstring leaves out are as in `fit_embedding`. Unsupervised methods ignore `y`.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.advice import FLAT
 from rlsjax.core.classes import Classes, encode, same_class
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, closed_form, exact, merge
-from rlsjax.core.linalg import default_tol, divide, eigh, epsilon, gram, root, row_norms
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact, merge, supported
+from rlsjax.core.linalg import column_norms, default_tol, divide, epsilon, gram, root, row_norms
 from rlsjax.core.loop import Progress, iterate
-from rlsjax.core.scaling import Normalize, centre, inverse_rms
+from rlsjax.core.scaling import Normalize, inverse_rms
 from rlsjax.graphs import Structure
-from rlsjax.projection.embedding import (
-    Projection,
-    component_count,
-    embed,
-    graph_scatter,
-    scatter,
-    unless_empty,
-)
-from rlsjax.projection.frame import make_frame
-from rlsjax.solvers.lasso import solve_lasso
+from rlsjax.projection.embedding import Projection, component_count, embed, unless_empty
+from rlsjax.projection.frame import Frame, make_frame
+from rlsjax.projection.scatters import graph_scatter, psd_factor, scatter
+from rlsjax.solvers.lasso import sensitivity, solve_lasso
+from rlsjax.solvers.leave_one_out import graph_residual
 from rlsjax.solvers.lrsp import lrsp_graph
-from rlsjax.solvers.ridge import Code, ridge_graph, ridge_operator
+from rlsjax.solvers.ridge import Code
+
+_NO_CODE = f"every code is zero, so lower lam; or {FLAT}"
 
 
-@entry()
+class _Coded(NamedTuple):
+    """A lasso graph, and the samples and atoms that the lasso was given."""
+
+    weights: Array
+    info: Info
+    rows: Array
+    atoms: Array
+
+
+@entry(defers=True, degenerate=_NO_CODE)
 def fit_spp(
     X: Matrix,
     y: Labels = None,
@@ -40,7 +50,7 @@ def fit_spp(
     tol: Scalar = None,
     max_iter: Scalar = 20_000,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Sparsity preserving projections (Qiao, Chen and Tan 2010): total scatter over that of X − WX.
 
@@ -54,17 +64,16 @@ def fit_spp(
     """
     frame = make_frame(X, normalize, n_pca)
     k = component_count(n_components, frame)
-    if sum_to_one:
-        Z = centre(frame.Z)
-        W, coding = affine_lasso_graph(Z, lam, tol, max_iter)
-    else:
-        Z = frame.Z
-        W, coding = solve_lasso(Z, Z, lam, tol=tol, max_iter=max_iter, leave_out=True)
-    stages = [unless_empty(W, coding)]
-    return embed(frame, centre(Z), graph_scatter(Z, W), k, shrinkage, stages)
+    frame = frame._replace(Z=frame.centred) if sum_to_one else frame
+    solve = affine_lasso_graph if sum_to_one else _lasso_graph
+
+    def project(W: Array) -> Projection:
+        return embed(frame, frame.centred, graph_scatter(frame, W), k, shrinkage)
+
+    return _on_lasso_graph(frame, solve(frame.Z, lam, tol, max_iter), lam, project)
 
 
-@entry()
+@entry(defers=True)
 def fit_crp(
     X: Matrix,
     y: Labels = None,
@@ -74,7 +83,7 @@ def fit_crp(
     lam: Scalar = 1e-2,
     shrinkage: Scalar = 0.3,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Collaborative representation based projections (Yang, Wang and Sun 2015).
 
@@ -86,16 +95,13 @@ def fit_crp(
     """
     frame = make_frame(X, normalize, n_pca)
     k = component_count(n_components, frame)
-    residual, coding = _ridge_residual(frame.Z, lam)
-    # With n ≫ d the residual is accurate but so small that `embed` would take it for rounding.
-    gain = jnp.maximum(inverse_rms(residual), 1) if _is_tall(frame.Z) else 1
-    model = embed(frame, centre(frame.Z), scatter(gain * residual), k, shrinkage, [coding])
-    return model._replace(
-        components=gain * model.components, eigenvalues=gain**2 * model.eigenvalues
-    )
+    residual, coding = graph_residual(frame.Z, lam)
+    # With n ≫ d the residual is tiny, but it comes from no subtraction, so its rounding is too.
+    compact = scatter(residual, epsilon(X) * column_norms(residual))
+    return embed(frame, frame.centred, compact, k, shrinkage, [coding])
 
 
-@entry()
+@entry(defers=True, degenerate=f"its graph has no edge, so raise lam or lower gamma; or {FLAT}")
 def fit_lrspp(
     X: Matrix,
     y: Labels = None,
@@ -109,7 +115,7 @@ def fit_lrspp(
     tol: Scalar = 1e-3,
     max_iter: Scalar = 5000,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Low-rank sparse preserving projections: total scatter over that of X − VX.
 
@@ -124,7 +130,7 @@ def fit_lrspp(
         max_iter: The graph's limit on steps. The rest is as in `fit_embedding`.
     """
     frame = make_frame(X, normalize, n_pca)
-    k, Z = component_count(n_components, frame), centre(frame.Z)
+    k, Z = component_count(n_components, frame), frame.centred
     graph = lrsp_graph(Z * inverse_rms(Z), lam=lam, gamma=gamma, tol=tol, max_iter=max_iter)
     V = graph.weights
     if structure == "reconstruction":
@@ -132,11 +138,11 @@ def fit_lrspp(
         rebuilt = row_norms(graph.noise) < jnp.minimum(10 * tol, 0.1)
         compact = scatter(jnp.where(rebuilt[:, None], 0, Z - V @ Z))
     else:
-        compact = graph_scatter(Z, V, structure)
-    return embed(frame, Z, compact, k, shrinkage, [unless_empty(V, graph.info)])
+        compact = graph_scatter(frame, V, structure)
+    return _on_graph(embed(frame, Z, compact, k, shrinkage), V, graph.info)
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, defers=True, degenerate=_NO_CODE)
 def fit_srcdp(
     X: Matrix,
     y: Labels = None,
@@ -148,7 +154,7 @@ def fit_srcdp(
     tol: Scalar = None,
     max_iter: Scalar = 20_000,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """SRC-steered discriminative projection (Yang and Chu 2010).
 
@@ -164,14 +170,43 @@ def fit_srcdp(
     """
     frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
     k = component_count(n_components, frame, None if n_components else n_classes)
-    Z = frame.Z
-    W, coding = solve_lasso(Z, Z, lam, tol=tol, max_iter=max_iter, leave_out=True)
-    own = jnp.where(same_class(classes), W, 0)
-    between = _rival_factor(Z, W - own, classes)
-    return embed(frame, between, graph_scatter(Z, own), k, shrinkage, [unless_empty(W, coding)])
+
+    def project(W: Array) -> Projection:
+        own = jnp.where(same_class(classes), W, 0)
+        between = _rival_factor(frame.Z, W - own, classes)
+        return embed(frame, between, graph_scatter(frame, own), k, shrinkage)
+
+    return _on_lasso_graph(frame, _lasso_graph(frame.Z, lam, tol, max_iter), lam, project)
 
 
-def affine_lasso_graph(Z: Array, lam: Array, tol: Array | None, max_iter: Array) -> Code:
+def _on_lasso_graph(
+    frame: Frame, coded: _Coded, lam: Array, project: Callable[[Array], Projection]
+) -> Projection:
+    """`project` of the graph, which has not converged if codes as good give another projection."""
+    W, coding, rows, atoms = coded
+    model = project(W)
+
+    def change(penalties: Array) -> Array:
+        pair = model, project(solve_lasso(rows, atoms, penalties, leave_out=True).weights)
+        scores = [frame.centred @ frame.from_features(m.components).T for m in pair]
+        a, b = (gram(Z * root(m.eigenvalues)[None, :]) for Z, m in zip(scores, pair, strict=True))
+        return 2 * divide(jnp.linalg.norm(a - b), jnp.linalg.norm(a))
+
+    doubt = sensitivity(rows, atoms, W, lam, change)
+    return _on_graph(model, W, coding, doubt)
+
+
+def _on_graph(model: Projection, W: Array, coding: Info, *others: Info) -> Projection:
+    """The model with the report of a fit whose `tol` is that of its graph W."""
+    return model._replace(info=supported(unless_empty(W, coding), model.info, *others))
+
+
+def _lasso_graph(Z: Array, lam: Array, tol: Array | None, max_iter: Array) -> _Coded:
+    W, info = solve_lasso(Z, Z, lam, tol=tol, max_iter=max_iter, leave_out=True)
+    return _Coded(W, info, Z, Z)
+
+
+def affine_lasso_graph(Z: Array, lam: Array, tol: Array | None, max_iter: Array) -> _Coded:
     """The lasso graph of centred rows under Σw = 1, by the method of multipliers.
 
     A constant feature τ adds (t − τΣw)² to each row's loss. Moving the target t by what is left of
@@ -191,23 +226,9 @@ def affine_lasso_graph(Z: Array, lam: Array, tol: Array | None, max_iter: Array)
 
     # The multiplier starts at λ, the slope of the penalty along non-negative weights.
     start = jnp.full(n, tau + divide(lam / 2, tau)), Code(jnp.zeros((n, n), Z.dtype), exact(Z))
-    (_, code), info = iterate(advance, start, tol=tol, max_iter=max_iter)
-    return Code(code.weights, merge(code.info, info))
-
-
-def _is_tall(Z: Array) -> bool:
-    return len(Z) > 3 * Z.shape[1]
-
-
-def _ridge_residual(Z: Array, lam: Array) -> tuple[Array, Info]:
-    """Z − WZ for the ridge graph W. For tall Z, row i is λ zᵢ(ZᵀZ + λI)⁻¹ / (1 − hᵢ)."""
-    if not _is_tall(Z):
-        W, info = ridge_graph(Z, lam=lam)
-        return Z - W @ Z, info
-    left, right, error = ridge_operator(Z, lam)
-    slack = 1 - jnp.sum(right**2, axis=0)
-    error += epsilon(Z) / jnp.abs(slack).min()
-    return lam * (left @ right).T / slack[:, None], closed_form(error)
+    (target, (W, coding)), info = iterate(advance, start, tol=tol, max_iter=max_iter)
+    rows = jnp.column_stack([Z, target - tau * (1 - W.sum(axis=1))])  # as they were last coded
+    return _Coded(W, merge(coding, info), rows, D)
 
 
 def _rival_factor(Z: Array, rivals: Array, classes: Classes) -> Array:
@@ -217,9 +238,9 @@ def _rival_factor(Z: Array, rivals: Array, classes: Classes) -> Array:
     mean, so the n(c − 1) residuals are never listed.
     """
     count = (jnp.count_nonzero(classes.sizes) - 1).astype(Z.dtype)
-    mean_part = rivals @ Z / count
-    parts = Z.T @ jnp.where(same_class(classes), gram(rivals.T), 0) @ Z / count
-    values, vectors = eigh(parts - gram(mean_part.T))
-    noise = 8 * epsilon(Z) * jnp.trace(parts)
-    lengths = jnp.where(values > noise, root(values), 0)
-    return jnp.vstack([Z - mean_part, (vectors * lengths[None, :]).T])
+    # In an orthonormal basis of Z's columns, no offset or large unit can swamp the difference.
+    Q, R = jnp.linalg.qr(Z)
+    mean_part = rivals @ Q / count
+    parts = Q.T @ jnp.where(same_class(classes), gram(rivals.T), 0) @ Q / count
+    about_mean = jnp.where(count > 1, psd_factor(parts - gram(mean_part.T)), 0)
+    return jnp.vstack([Z - rivals @ Z / count, about_mean @ R])

@@ -5,23 +5,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.branches import is_needed
 from rlsjax.core.classes import Classes, encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact
 from rlsjax.core.linalg import divide, gram
-from rlsjax.core.loop import is_needed
 from rlsjax.core.scaling import Normalize
 from rlsjax.projection.class_graph import class_reconstruction
-from rlsjax.projection.embedding import (
-    Projection,
-    Scatter,
-    between_factor,
-    component_count,
-    embed,
-    scatter,
-    within_factor,
-)
+from rlsjax.projection.embedding import Projection, component_count, embed
 from rlsjax.projection.frame import Frame, make_frame
+from rlsjax.projection.scatters import Scatter, between_factor, scatter, within_factor
 
 
 class PreparedRLSDP(NamedTuple):
@@ -34,7 +27,7 @@ class PreparedRLSDP(NamedTuple):
     info: Info
 
 
-@entry(differentiable=True, min_classes=2)
+@entry(differentiable=True, defers=True, min_classes=2)
 def fit_rlsdp(
     X: Matrix,
     y: Labels,
@@ -45,7 +38,7 @@ def fit_rlsdp(
     shrinkage: Scalar = 0.3,
     fisher: Scalar = 0,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> Projection:
     """Find directions that separate classes and keep each sample near its class's part of its code.
 
@@ -63,29 +56,30 @@ def fit_rlsdp(
             method and 1 is shrinkage LDA.
         n_pca: First reduce to this many principal directions, which then stand in for d.
         normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
-            features, for tables in mixed units. None does neither.
+            features, for tables in mixed units. "auto" chooses between them from X, and
+            `model.scaling.unit_rows` says which. None does neither.
 
     Returns:
         A `Projection`, for `transform`.
     """
-    prepared = _prepare(X, y, n_classes, n_pca, normalize, with_within=is_needed(fisher))
+    prepared = prepare_in(make_frame(X, normalize, n_pca), encode(y, n_classes), is_needed(fisher))
     return _solve(prepared, n_components, lam, shrinkage, fisher)
 
 
-@entry(differentiable=True, min_classes=2)
+@entry(differentiable=True, defers=True, min_classes=2)
 def prepare_rlsdp(
     X: Matrix,
     y: Labels,
     *,
     n_classes: int | None = None,
     n_pca: int | None = None,
-    normalize: Normalize = "rows",
+    normalize: Normalize = "auto",
 ) -> PreparedRLSDP:
     """The first half of `fit_rlsdp`: scale and factor the data, once for any number of settings."""
-    return _prepare(X, y, n_classes, n_pca, normalize)
+    return prepare_in(make_frame(X, normalize, n_pca), encode(y, n_classes))
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True)
 def solve_rlsdp(
     prepared: PreparedRLSDP,
     *,
@@ -98,22 +92,15 @@ def solve_rlsdp(
     return _solve(prepared, n_components, lam, shrinkage, fisher)
 
 
-def _prepare(
-    X: Array,
-    y: Array,
-    n_classes: int | None,
-    n_pca: int | None,
-    normalize: Normalize,
-    with_within: Array | bool = True,
-) -> PreparedRLSDP:
-    frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
-    Z = frame.Z
+def prepare_in(frame: Frame, classes: Classes, with_within: Array | bool = True) -> PreparedRLSDP:
+    """The class scatters in a frame. Only `fisher` needs the one within classes."""
+    Z = frame.centred
     within = lax.cond(
         with_within,
         lambda: gram(within_factor(Z, classes).T),
         lambda: jnp.zeros((Z.shape[1], Z.shape[1]), Z.dtype),
     )
-    return PreparedRLSDP(frame, classes, between_factor(Z, classes), within, exact(X))
+    return PreparedRLSDP(frame, classes, between_factor(Z, classes), within, exact(Z))
 
 
 def _solve(
@@ -122,8 +109,8 @@ def _solve(
     frame, classes, between, within_scatter, info = prepared
     k = component_count(n_components, frame, len(classes.sizes))
     reconstruction, coding = class_reconstruction(frame.Z, classes, lam)
-    residual = scatter(frame.Z - reconstruction)
-    within = Scatter(within_scatter, lambda: within_factor(frame.Z, classes))
+    residual = scatter(frame.Z - reconstruction, frame.coding_noise)
+    within = Scatter(within_scatter, lambda: within_factor(frame.centred, classes), frame.noise)
     return embed(frame, between, _mix(residual, within, fisher), k, shrinkage, [info, coding])
 
 
@@ -133,4 +120,5 @@ def _mix(residual: Scatter, within: Scatter, fisher: Array) -> Scatter:
     return Scatter(
         a * residual.matrix + b * within.matrix,
         lambda: jnp.vstack([jnp.sqrt(a) * residual.factor(), jnp.sqrt(b) * within.factor()]),
+        lax.stop_gradient(jnp.sqrt(a) * residual.noise + jnp.sqrt(b) * within.noise),
     )

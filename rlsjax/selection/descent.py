@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.eigen import leading_directions
 from rlsjax.core.info import Info
-from rlsjax.core.linalg import divide, epsilon, leading_directions, row_norms
+from rlsjax.core.linalg import divide, epsilon, row_norms
 from rlsjax.core.loop import Progress, iterate, repeat
 
 T = TypeVar("T")

@@ -7,18 +7,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.branches import when
 from rlsjax.core.checks import check_shape
 from rlsjax.core.cholesky import forward
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, exact, flag, merge
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, exact, flag, supported
 from rlsjax.core.linalg import add_diagonal, row_norms
-from rlsjax.core.loop import Progress, iterate, when
-from rlsjax.core.memory import reserve
+from rlsjax.core.loop import Progress, iterate
+from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.scaling import unit_columns, unit_rows
 from rlsjax.graphs import Structure, structure_matrix
-from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
+from rlsjax.selection.ranking import (
+    TIED,
+    Selection,
+    check_components,
+    fill_components,
+    rank_features,
+)
 from rlsjax.solvers.l2p import reweight
 from rlsjax.solvers.lrsp import lrsp_graph
+
+_NO_EDGE = "its graph has no edge, so pass another as graph="
+EMPTY = f"too few features survive, so lower beta or n_features; or {_NO_EDGE}; or {TIED}"
 
 
 class PreparedGGEFS(NamedTuple):
@@ -33,7 +43,7 @@ class PreparedGGEFS(NamedTuple):
     info: Info
 
 
-@entry(fill=fill_components)
+@entry(fill=fill_components, degenerate=EMPTY)
 def fit_ggefs(
     X: Matrix,
     y: Labels = None,
@@ -58,7 +68,8 @@ def fit_ggefs(
         min ‖X − XWH‖² + α tr(WᵀXᵀLXW) + β Σᵢ‖wᵢ‖ᵖ.
 
     Features whose row of W survives are ranked by its length, and the rest by how much the fit
-    still wants them.
+    still wants them. `info.chosen` holds the `beta` used, the graph's mean number of links a sample
+    (`graph_links`) and its duality gap (`graph_gap`, at most 0.01).
 
     Args:
         X: (n, d) samples.
@@ -85,7 +96,7 @@ def fit_ggefs(
     return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, history)
 
 
-@entry()
+@entry(degenerate=_NO_EDGE)
 def prepare_ggefs(
     X: Matrix,
     *,
@@ -98,7 +109,7 @@ def prepare_ggefs(
     return _prepare(X, graph, structure, n_landmarks, key)
 
 
-@entry()
+@entry(degenerate=EMPTY)
 def solve_ggefs(
     prepared: PreparedGGEFS,
     *,
@@ -128,6 +139,8 @@ def sample_graph(
         raise ValueError("Pass graph or n_landmarks, not both: n_landmarks builds its own graph.")
     else:
         check_shape("graph", graph, (len(X), len(X)))
+    links = jnp.mean(graph != 0, dtype=X.dtype) * graph.shape[1]
+    info = info._replace(chosen={"graph_links": links, "graph_gap": info.error})
     return graph, landmarks, flag(info, ~graph.any(), Status.DEGENERATE)
 
 
@@ -135,7 +148,12 @@ def _prepare(
     X: Array, graph: Array | None, structure: Structure, n_landmarks: int | None, key: Array | None
 ) -> PreparedGGEFS:
     n, d = X.shape
-    reserve(8 * n * d, X.dtype, f"GGEFS on {n:,} × {d:,} samples", "use fewer samples or features")
+    reserve(
+        per_device(8 * n * d),
+        X.dtype,
+        f"GGEFS on {n:,} × {d:,} samples",
+        "use fewer samples or features",
+    )
     X = unit_columns(X)
     V, landmarks, info = sample_graph(X, graph, n_landmarks, key)
     basis, coordinates = (jnp.eye(n, dtype=X.dtype), X) if n <= d else jnp.linalg.qr(X)
@@ -167,7 +185,8 @@ def _solve(
         )
         demand = row_norms(design.T @ (targets @ H.T - design @ W))
         demand = when(~W.any(), lambda _: row_norms(design.T @ targets), demand)
-        return rank_features(X, W, merge(prepared.info, info), demand)
+        chosen = {**(prepared.info.chosen or {}), "beta": beta}
+        return rank_features(X, W, supported(info, prepared.info)._replace(chosen=chosen), demand)
 
     return select(beta) if n_features is None else _search_beta(select, n_features, X)
 
@@ -190,5 +209,5 @@ def _search_beta(select: Callable[[Array], Selection], wanted: Array, X: Array) 
     start = low, high, blank, jnp.inf * low
     (_, _, best, miss), _ = iterate(advance, start, tol=0 * low, max_iter=jnp.int32(14))
     # Fewer than wanted survive even the weakest penalty: the search ran out.
-    info = flag(best.info, miss > X.shape[1], Status.ITERATION_LIMIT)
+    info = flag(best.info, miss > X.shape[1], Status.DEGENERATE)
     return best._replace(info=flag(info, ~jnp.isfinite(miss), Status.NON_FINITE))

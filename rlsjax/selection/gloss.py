@@ -5,27 +5,29 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.eigen import leading_directions, significant, svd
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.linalg import (
-    add_diagonal,
-    divide,
-    gram,
-    leading_directions,
-    row_norms,
-    significant,
-)
+from rlsjax.core.linalg import add_diagonal, divide, gram, row_norms
 from rlsjax.core.prox import shrink_rows
 from rlsjax.core.scaling import unit_columns
 from rlsjax.graphs import neighbor_graph
 from rlsjax.selection.descent import descend, nonnegative_start
 from rlsjax.selection.ggefs import prepare_ggefs
-from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
+from rlsjax.selection.ranking import (
+    TIED,
+    Selection,
+    check_components,
+    fill_components,
+    rank_features,
+)
 
 _Point = tuple[Array, Array]  # W, and half the gradient of the smooth terms there
 
 
-@entry(fill=fill_components)
+@entry(
+    fill=fill_components, defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}"
+)
 def fit_gloss(
     X: Matrix,
     y: Labels = None,
@@ -69,10 +71,10 @@ def fit_gloss(
     # With I + αL = CCᵀ, the smooth terms are ‖X‖² − 2 tr(HXᵀXW) + ‖CᵀXW‖².
     design = jnp.linalg.cholesky(add_diagonal(alpha * laplacian, 1)).T @ X
     covariance, curvature = _gram_product(X), _gram_product(design)
-    length = divide(1, leading_directions(design, 1)[0][0])
+    length = divide(1, leading_directions(design, 1)[0][0] ** 2)
 
     def evaluate(W: Array) -> tuple[_Point, Array]:
-        U, values, Vt = jnp.linalg.svd(covariance(W), full_matrices=False)
+        U, values, Vt = svd(covariance(W))
         H = (jnp.where(significant(values)[None, :], U, 0) @ Vt).T  # Procrustes
         curved = curvature(W)
         smooth = jnp.sum(X * X) - 2 * values.sum() + jnp.sum(W * curved)

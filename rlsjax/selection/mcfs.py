@@ -4,13 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import at_most
+from rlsjax.core.eigen import eigh
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar, merge
-from rlsjax.core.linalg import divide, eigh, gram, root
+from rlsjax.core.linalg import divide, gram, root
 from rlsjax.core.memory import reserve
+from rlsjax.core.neighbours import nearest
 from rlsjax.core.scaling import centre
-from rlsjax.graphs import Edges, nearest, spectral_embedding
+from rlsjax.graphs import Edges, spectral_embedding
 from rlsjax.selection.ranking import (
+    TIED,
     Selection,
     check_components,
     common_scale,
@@ -20,7 +23,7 @@ from rlsjax.selection.ranking import (
 from rlsjax.solvers.lasso import solve_lasso
 
 
-@entry(fill=fill_components)
+@entry(fill=fill_components, degenerate=f"no feature is used, so lower fraction; or {TIED}")
 def fit_mcfs(
     X: Matrix,
     y: Labels = None,
@@ -56,8 +59,8 @@ def fit_mcfs(
     """
     k = check_components(X, n_components)
     at_most("n_components", k, len(X) - 1, f"{len(X)} sample(s)")
-    X = common_scale(X)
     index, _ = nearest(X, n_neighbors)
+    X = common_scale(X)
     edges = Edges(index, jnp.ones(index.shape, X.dtype)).undirected()
     Y = centre(smooth_vectors(X, edges, k) / root(edges.degrees())[:, None]).T
     Y = jnp.where(jnp.sum(Y**3, axis=1, keepdims=True) < 0, -Y, Y)  # or rounding picks the signs

@@ -8,25 +8,27 @@ from rlsjax.cluster import kmeans
 from rlsjax.core.checks import at_most
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.least_squares import ridge_solve
 from rlsjax.core.linalg import add_diagonal, divide, root, row_norms
 from rlsjax.core.loop import repeat
+from rlsjax.core.neighbours import nearest
 from rlsjax.core.scaling import unit_rows
 from rlsjax.graphs import Edges, heat_edges
 from rlsjax.selection.descent import ahead, descend
 from rlsjax.selection.mcfs import smooth_vectors
 from rlsjax.selection.ranking import (
+    TIED,
     Selection,
     check_components,
     common_scale,
     fill_components,
     rank_features,
 )
-from rlsjax.solvers.ridge import ridge_solve
 
 _Point = tuple[Array, Array, Array]  # W, the row lengths that weight the next W, and F
 
 
-@entry(fill=fill_components)
+@entry(fill=fill_components, degenerate=f"no feature survives, so lower beta; or {TIED}")
 def fit_ndfs(
     X: Matrix,
     y: Labels = None,
@@ -68,9 +70,9 @@ def fit_ndfs(
     """
     k = max(check_components(X, n_components), 2)
     at_most("n_components", k, len(X), f"{len(X)} sample(s)")
+    edges = heat_edges(*nearest(X, n_neighbors), width)
     X = common_scale(X)
     X = X * jnp.sqrt(X.any(axis=0).sum().astype(X.dtype) / len(X))
-    edges = heat_edges(X, n_neighbors, width)
     inverse = 1 / root(edges.degrees())
     normalised = edges._replace(weights=edges.weights * inverse[:, None] * inverse[edges.index])
 

@@ -6,14 +6,15 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.eigen import eigh, significant
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, merge
-from rlsjax.core.linalg import add_diagonal, divide, eigh, gram, root, row_norms, significant
-from rlsjax.core.memory import reserve
+from rlsjax.core.info import Labels, Matrix, Scalar, supported
+from rlsjax.core.linalg import add_diagonal, divide, gram, root, row_norms
+from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.scaling import unit_columns
 from rlsjax.graphs import Structure, structure_matrix
 from rlsjax.selection.descent import ahead, descend, nonnegative_start
-from rlsjax.selection.ggefs import sample_graph
+from rlsjax.selection.ggefs import EMPTY, sample_graph
 from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
 
 Pair: TypeAlias = tuple[Array, Array]
@@ -31,7 +32,7 @@ class Split(NamedTuple):
         return jnp.maximum(total + signed, 0) / 2, jnp.maximum(total - signed, 0) / 2
 
 
-@entry(fill=fill_components)
+@entry(fill=fill_components, defers=True, degenerate=EMPTY)
 def fit_ggefs_nonnegative(
     X: Matrix,
     y: Labels = None,
@@ -85,7 +86,12 @@ def fit_ggefs_nonnegative(
         history: How many checks (one in fifty steps) to record in `info.history`.
     """
     (n, d), k = X.shape, check_components(X, n_components)
-    reserve(8 * n * d, X.dtype, f"GGEFS on {n:,} × {d:,} samples", "use fewer samples or features")
+    reserve(
+        per_device(8 * n * d),
+        X.dtype,
+        f"GGEFS on {n:,} × {d:,} samples",
+        "use fewer samples or features",
+    )
     X = unit_columns(X)
     rho = X.any(axis=0).sum().astype(X.dtype) + 10 if rho is None else rho
     V, landmarks, graph_info = sample_graph(X, graph, n_landmarks, key)
@@ -105,8 +111,9 @@ def fit_ggefs_nonnegative(
     down, up = _gradient_parts(W, H, G, K, alpha, rho)
     wanted = row_norms(jnp.maximum(up - down, 0))
     demand = jnp.where(wanted > 0, wanted, -row_norms(up - down))
+    info = supported(info, graph_info)._replace(chosen=graph_info.chosen)
     collapsed = jnp.sum(W * W) < 1e-2
-    return rank_features(X, jnp.where(collapsed, 0, W), merge(graph_info, info), demand)
+    return rank_features(X, jnp.where(collapsed, 0, W), info, demand)
 
 
 def update_weights(

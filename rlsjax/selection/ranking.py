@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import at_most, is_traced
+from rlsjax.core.eigen import eigh
 from rlsjax.core.info import Info, Status, flag
-from rlsjax.core.linalg import gram, row_norms
+from rlsjax.core.linalg import epsilon, gram, probes, row_norms
 from rlsjax.core.scaling import centre, inverse_rms, unit_columns
 
 SURVIVAL = 1e-6  # a row of weights survives if it is longer than this share of the longest
+TIED = "the features do not vary, or all score alike"
 
 
 class Selection(NamedTuple):
@@ -38,12 +40,35 @@ def common_scale(X: Array) -> Array:
 
 def rank_features(X: Array, weights: Array, info: Info, demand: Array | None = None) -> Selection:
     """Rank by the rows of `weights` that survive, then by `demand`, with X's zero columns last."""
-    usable = X.any(axis=0)
-    weights = jnp.where(usable[:, None], weights, 0)
+    weights = jnp.where(X.any(axis=0)[:, None], weights, 0)
     lengths = row_norms(weights)
     scores = jnp.where(lengths > SURVIVAL * lengths.max(), lengths, 0)
-    order = jnp.lexsort((-(lengths if demand is None else demand), -scores, ~usable))
-    return Selection(order, scores, weights, flag(info, ~scores.any(), Status.DEGENERATE))
+    return rank_scores(X, scores, info, lengths if demand is None else demand)._replace(
+        weights=weights
+    )
+
+
+def rank_scores(X: Array, scores: Array, info: Info, demand: Array) -> Selection:
+    """Rank by `scores`, then by `demand`. If neither tells the features apart, it is degenerate.
+
+    What ties remain go by a sum of squares with uneven weights on the samples, so that a column's
+    position counts only among identical ones.
+    """
+    usable = X.any(axis=0)
+    scores = jnp.where(usable, scores, 0)
+
+    def all_tied(values: Array) -> Array:
+        high, low = (
+            jnp.where(usable, values, -jnp.inf).max(),
+            jnp.where(usable, values, jnp.inf).min(),
+        )
+        return (usable.sum() > 1) & (high - low <= 32 * epsilon(X) * jnp.abs(high))
+
+    content = jnp.sum((1 + probes((len(X), 1), X) / 10) * X * X, axis=0)
+    first, second = (jnp.where(all_tied(key), 0, key) for key in (scores, demand))
+    order = jnp.lexsort((-content, -second, jnp.where(usable, -first, jnp.inf)))
+    silent = ~scores.any() | (all_tied(scores) & all_tied(demand))
+    return Selection(order, scores, scores[:, None], flag(info, silent, Status.DEGENERATE))
 
 
 def check_components(X: Array, k: int | None) -> int:
@@ -56,12 +81,12 @@ def check_components(X: Array, k: int | None) -> int:
 @jax.jit
 def _count_above_chance(X: Array) -> Array:
     def spectrum(Z: Array) -> Array:
-        return jnp.linalg.eigvalsh(gram(Z if len(Z) < Z.shape[1] else Z.T))
+        return eigh(gram(Z if len(Z) < Z.shape[1] else Z.T))[0]
 
     with jax.default_matmul_precision("highest"):
         Z = unit_columns(X)
         shuffled = jax.random.permutation(jax.random.key(0), Z, axis=0, independent=True)
-        return jnp.maximum(jnp.cumprod((spectrum(Z) > spectrum(shuffled))[::-1]).sum(), 1)
+        return jnp.maximum(jnp.cumprod(spectrum(Z) > spectrum(shuffled)).sum(), 1)
 
 
 def fill_components(args: dict[str, Any]) -> None:

@@ -6,17 +6,17 @@ from jax import Array
 from rlsjax.core.classes import encode, one_hot
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
+from rlsjax.core.least_squares import ridge_solve
 from rlsjax.core.linalg import epsilon, row_norms
-from rlsjax.core.memory import reserve
+from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.scaling import unit_columns
 from rlsjax.selection.descent import ahead, descend
-from rlsjax.selection.ranking import Selection, rank_features
-from rlsjax.solvers.ridge import ridge_solve
+from rlsjax.selection.ranking import TIED, Selection, rank_features
 
 _Point = tuple[Array, Array, Array]  # W, and the row lengths of W and of the residual
 
 
-@entry(min_classes=2)
+@entry(min_classes=2, degenerate=f"no feature survives, so lower gamma; or {TIED}")
 def fit_rfs(
     X: Matrix,
     y: Labels = None,
@@ -50,7 +50,7 @@ def fit_rfs(
         history: How many checks (one in five steps) to record in `info.history`.
     """
     n, d = X.shape
-    reserve(6 * n * d + 4 * min(n, d) ** 2, X.dtype, f"RFS on {n:,} × {d:,} samples")
+    reserve(per_device(6 * n * d) + 4 * min(n, d) ** 2, X.dtype, f"RFS on {n:,} × {d:,} samples")
     X = unit_columns(X) * n**0.5
     A, Y = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1), one_hot(encode(y, n_classes), X)
     floor = epsilon(X) ** 0.5

@@ -6,13 +6,14 @@ from jax import Array
 
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar, exact
-from rlsjax.core.linalg import divide
-from rlsjax.core.scaling import centre, unit_columns
+from rlsjax.core.linalg import divide, inverse_peak
+from rlsjax.core.neighbours import nearest
+from rlsjax.core.scaling import inner_point, varies
 from rlsjax.graphs import heat_edges
-from rlsjax.selection.ranking import Selection, common_scale, rank_features
+from rlsjax.selection.ranking import TIED, Selection, common_scale, rank_scores
 
 
-@entry()
+@entry(degenerate=TIED)
 def fit_variance(X: Matrix, y: Labels = None, *, n_components: int | None = None) -> Selection:
     """Rank features by variance. `scores` is each one's share of the total.
 
@@ -23,10 +24,10 @@ def fit_variance(X: Matrix, y: Labels = None, *, n_components: int | None = None
     """
     X = common_scale(X)
     shares = jnp.mean(X * X, axis=0)
-    return rank_features(X, shares[:, None], exact(X), shares)
+    return rank_scores(X, shares, exact(X), shares)
 
 
-@entry()
+@entry(degenerate=TIED)
 def fit_random(
     X: Matrix, y: Labels = None, *, n_components: int | None = None, key: Array | None = None
 ) -> Selection:
@@ -41,10 +42,10 @@ def fit_random(
     d = X.shape[1]
     key = jax.random.key(0) if key is None else key
     draws = (1 + jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32))).astype(X.dtype) / d
-    return rank_features(centre(X), draws[:, None], exact(X))
+    return rank_scores(common_scale(X), draws, exact(X), draws)
 
 
-@entry()
+@entry(degenerate=TIED)
 def fit_laplacian_score(
     X: Matrix,
     y: Labels = None,
@@ -66,9 +67,10 @@ def fit_laplacian_score(
         n_neighbors: As in `neighbor_graph`.
         width: As in `neighbor_graph`.
     """
-    edges = heat_edges(common_scale(X), n_neighbors, width)
+    edges = heat_edges(*nearest(X, n_neighbors), width)
     degrees = edges.degrees()
-    F = unit_columns(X)
+    F = jnp.where(varies(X)[None, :], X - inner_point(X)[None, :], 0)
+    F = F * inverse_peak(F, 0)
     F = F - (degrees @ F / degrees.sum())[None, :]
     roughness = divide(jnp.sum(edges.differences(F) ** 2, axis=0), degrees @ (F * F))
-    return rank_features(F, 1 - roughness[:, None] / 2, exact(X), -roughness)
+    return rank_scores(F, 1 - roughness / 2, exact(X), -roughness)

@@ -4,25 +4,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.cholesky import backward, forward, gram_factor
+from rlsjax.core.cholesky import forward
+from rlsjax.core.eigen import leading_directions
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.linalg import leading_directions, row_norms
+from rlsjax.core.least_squares import ridge_factors, ridge_solve
+from rlsjax.core.linalg import row_norms
 from rlsjax.core.loop import map_rows
 from rlsjax.core.memory import reserve
-from rlsjax.graphs import nearest
+from rlsjax.core.neighbours import nearest
 from rlsjax.selection.descent import ahead, descend
 from rlsjax.selection.ranking import (
+    TIED,
     Selection,
     check_components,
     common_scale,
     fill_components,
     rank_features,
 )
-from rlsjax.solvers.ridge import ridge_solve
 
 
-@entry(fill=fill_components)
+@entry(fill=fill_components, degenerate=TIED)
 def fit_udfs(
     X: Matrix,
     y: Labels = None,
@@ -60,8 +62,9 @@ def fit_udfs(
         history: How many checks (one in five steps) to record in `info.history`.
     """
     k = check_components(X, n_components)
+    index, _ = nearest(X, n_neighbors)
     X = common_scale(X)
-    A = _local_factor(X, n_neighbors, lam)
+    A = _local_factor(X, index, lam)
 
     def step(W: Array, before: Array, momentum: Array) -> tuple[Array, Array]:
         scale = jnp.sqrt(2 * ahead(row_norms(W), row_norms(before), momentum))[:, None]
@@ -73,18 +76,17 @@ def fit_udfs(
     return rank_features(X, W, info, row_norms(A.T @ (A @ W)))
 
 
-def _local_factor(X: Array, n_neighbors: int, lam: Array) -> Array:
+def _local_factor(X: Array, neighbours: Array, lam: Array) -> Array:
     """A with AᵀA = M and min(n, d) rows."""
-    (n, d), size = X.shape, n_neighbors + 1
+    (n, d), size = X.shape, neighbours.shape[1] + 1
     reserve(3 * n * size * min(n, d) + 6 * n * d, X.dtype, f"UDFS on {n:,} × {d:,} samples")
-    groups = jnp.hstack([jnp.arange(n)[:, None], nearest(X, n_neighbors)[0]])
+    groups = jnp.hstack([jnp.arange(n)[:, None], neighbours])
     basis = jnp.eye(n, dtype=X.dtype) if n < d else X
 
     def whiten(group: Array) -> Array:
         local, rows = (Z[group] - Z[group].mean(axis=0, keepdims=True) for Z in (X, basis))
         # Centred rows have nothing along the constant vector, so adding it only lifts a zero pivot.
-        L, _ = gram_factor(jnp.pad(local, ((0, 0), (0, 1)), constant_values=1), lam)
-        return forward(L, rows)
+        return _whitener(jnp.pad(local.T, ((0, 1), (0, 0)), constant_values=1), lam).T @ rows
 
     whitened = map_rows(jax.vmap(whiten), groups, block=max(1, 2**22 // (size * d)))
     R = jnp.linalg.qr(whitened.reshape(n * size, -1), mode="r")
@@ -95,8 +97,12 @@ def _shifted_solve(B: Array, gamma: Array, V: Array) -> Array:
     """A multiple of (BᵀB + γI)⁻¹V, by Woodbury's identity if B is wide."""
     if len(B) < B.shape[1]:
         return V - ridge_solve(B, B @ V, gamma, by_samples=True)[0]
-    L, _ = gram_factor(B.T, gamma)
-    return backward(L, forward(L, V))
+    U = _whitener(B, gamma)
+    return U @ (U.T @ V)
+
+
+def _whitener(B: Array, shift: Array) -> Array:
+    return ridge_factors(B, shift, lambda factors: factors.U, with_q=False)[0].U
 
 
 def _orthonormal(Z: Array) -> Array:

@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
+from rlsjax.core.branches import when
+from rlsjax.core.eigen import rising_eigh
 from rlsjax.core.info import Info
 from rlsjax.core.linalg import divide, gram, root, row_norms
-from rlsjax.core.loop import Progress, iterate, repeat, when
+from rlsjax.core.loop import Progress, iterate, repeat
 from rlsjax.core.prox import (
     shrink_entries,
     shrink_rows,
@@ -199,16 +201,17 @@ def _certify(
     feasible = values * divide(gamma, jnp.maximum(jnp.abs(B).max(axis=1), gamma))
 
     def by_spectral_norm(lower: Array) -> Array:  # the better bound when γ is small
-        largest = jnp.linalg.eigvalsh(gram((A + shrink_entries(B, gamma)).T))[-1]
+        largest = rising_eigh(gram((A + shrink_entries(B, gamma)).T))[0][-1]
         return jnp.maximum(lower, values.sum() / jnp.maximum(root(largest), 1))
 
     def nuclear_norm(_: Array) -> Array:  # an upper bound for any orthonormal basis; tight for this
-        return row_norms((S @ jnp.linalg.eigh(gram(S.T))[1]).T).sum()
+        return row_norms((S @ rising_eigh(gram(S.T))[1]).T).sum()
 
     def gap(upper: Array) -> Array:
         return divide(jnp.maximum(upper - lower, 0), upper)
 
-    lower = when(gamma < 1, by_spectral_norm, jnp.maximum(feasible.sum(), 0))
+    lower = jnp.maximum(feasible.sum(), 0)
+    lower = when((gamma < 1) & jnp.isfinite(lower), by_spectral_norm, lower)
     rest = lam * row_norms(X - S @ D).sum() + gamma * jnp.abs(S).sum()
     estimate = jnp.maximum(jnp.sum(A * S), 0)  # at most ‖S‖*
     guess = estimate + 0.7 * shortfall

@@ -7,25 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.core.checks import check_shape
-from rlsjax.core.cholesky import backward, forward, gram_factor
+from rlsjax.core.eigen import eigh, significant
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar
-from rlsjax.core.linalg import (
-    default_tol,
-    divide,
-    eigh,
-    epsilon,
-    leading_directions,
-    root,
-    row_norms,
-    significant,
-)
+from rlsjax.core.info import Info, Matrix, Scalar, closed_form, supported
+from rlsjax.core.least_squares import ridge_solve
+from rlsjax.core.linalg import default_tol, divide, epsilon, root, row_norms
 from rlsjax.core.loop import Progress, iterate, lane_by_lane
-from rlsjax.core.memory import reserve
-from rlsjax.solvers.ridge import Code, ridge_solve
+from rlsjax.core.memory import per_device, reserve
+from rlsjax.solvers.ridge import Code
 
 
-@entry()
+@entry(defers=True)
 def l2p_regression(
     X: Matrix,
     Y: Matrix,
@@ -91,31 +83,30 @@ def reweight(
 ) -> Reweighted:
     """min ‖XWH − Y‖² + β Σᵢ‖wᵢ‖ᵖ + offset, with H = I or, given a `rank`, any H with HHᵀ = I."""
     side = {"auto": min(X.shape), "samples": len(X), "features": X.shape[1]}[method]
-    reserve(4 * side**2 + 3 * X.size, X.dtype, "Reweighting", 'use method="auto" or less data')
+    reserve(
+        4 * side**2 + per_device(3 * X.size),
+        X.dtype,
+        "Reweighting",
+        'use method="auto" or less data',
+    )
     run = functools.partial(_reweight, rank=rank, history=history, method=method)
     return lane_by_lane(run, X, Y, beta, p, tol, max_iter, init, jnp.asarray(offset, X.dtype))
 
 
 def _weighted_ridge(
     X: Array, Y: Array, beta: Array, D: Array, rank: int | None, method: str
-) -> tuple[Array, Array]:
-    """One step: the W and H that minimise ‖XWH − Y‖² + β Σᵢ‖wᵢ‖² / Dᵢ."""
+) -> tuple[Array, Array, Array]:
+    """One step: the W and H that minimise ‖XWH − Y‖² + β Σᵢ‖wᵢ‖² / Dᵢ, and their rounding error."""
     scale = jnp.sqrt(D)[:, None]
     A = X * scale.T
     by_samples = method == "samples" or (method == "auto" and len(X) < X.shape[1])
+    pull, rounding = ridge_solve(A, Y, beta, by_samples)
     if rank is None:
-        return scale * ridge_solve(A, Y, beta, by_samples)[0], jnp.zeros((0, 0), X.dtype)
+        return scale * pull, jnp.zeros((0, 0), X.dtype), rounding
     # H holds the directions of Y that the ridge fit explains best.
-    if by_samples:
-        L, _ = gram_factor(A, beta)
-        pull = A.T @ backward(L, forward(L, Y))
-        values, vectors = eigh(Y.T @ (A @ pull))
-        H = jnp.where(significant(values)[:rank, None], vectors[:, :rank].T, 0)
-        return scale * (pull @ H.T), H
-    L, _ = gram_factor(A.T, beta)
-    explained = forward(L, A.T @ Y)
-    _, H = leading_directions(explained, rank)
-    return scale * backward(L, explained @ H.T), H
+    values, vectors = eigh(Y.T @ (A @ pull))
+    H = jnp.where(significant(values)[:rank, None], vectors[:, :rank].T, 0)
+    return scale * (pull @ H.T), H, rounding
 
 
 class _State(NamedTuple):
@@ -123,6 +114,7 @@ class _State(NamedTuple):
     weights: Array
     decoder: Array
     objective: Array
+    rounding: Array
 
 
 def _reweight(
@@ -150,7 +142,7 @@ def _reweight(
 
     def loop(X: Array, state: _State, info: Info | None, room: int) -> tuple[_State, Info]:
         def advance(state: _State, _: Array) -> tuple[_State, Progress]:
-            W, H = _weighted_ridge(X, Y, beta, state.D, rank, method)
+            W, H, rounding = _weighted_ridge(X, Y, beta, state.D, rank, method)
             norms, before = row_norms(W), row_norms(state.weights)
             fitted = X @ W if rank is None else (X @ W) @ H
             objective = jnp.sum((fitted - Y) ** 2) + beta * jnp.sum(norms**p) + offset
@@ -164,18 +156,19 @@ def _reweight(
             # In the convex case a row must not underflow: it may yet have to grow back.
             D = jnp.where(p >= 1, jnp.maximum(D, eps**2 * D.max()), D)
             few = alive.sum() <= room
-            return _State(D, W, H, objective), Progress(objective, error, halt=few)
+            return _State(D, W, H, objective, rounding), Progress(objective, error, halt=few)
 
         return iterate(advance, state, tol=tol, max_iter=max_iter, history=history, resume=info)
 
     k = Y.shape[1] if rank is None else rank
     H = jnp.zeros((0, 0) if rank is None else (rank, Y.shape[1]), X.dtype)
-    state = _State(jnp.ones(d, X.dtype), jnp.zeros((d, k), X.dtype), H, jnp.inf + offset)
+    zero = jnp.zeros((), X.dtype)
+    state = _State(jnp.ones(d, X.dtype), jnp.zeros((d, k), X.dtype), H, jnp.inf + zero, zero)
     if init is not None:
         D = inverse_weights(row_norms(init))
         D = jnp.where(p >= 1, jnp.maximum(D, eps * D.max()), D)
         warm = D.max() > 0
-        state = _State(jnp.where(warm, D, 1), init, H, jnp.where(warm, 0, state.objective))
+        state = _State(jnp.where(warm, D, 1), init, H, jnp.where(warm, 0, state.objective), zero)
 
     # Most rows vanish within a few steps. Once they have, go on with the other columns only.
     room = d // 4 if d >= 256 else -1
@@ -193,4 +186,4 @@ def _reweight(
     negligible = beta * jnp.sum(row_norms(state.weights) ** p) < 1e-3 * at_zero
     vanished = (p <= 1) & negligible & (state.objective >= at_zero * (1 - 8 * eps))
     weights = jnp.where(vanished & info.converged, 0, state.weights)
-    return Reweighted(weights, state.decoder, info)
+    return Reweighted(weights, state.decoder, supported(info, closed_form(state.rounding)))

@@ -1,25 +1,31 @@
 """Lasso coding: for each row x, min ‖x − wD‖² + λ‖w‖₁, certified by a duality gap."""
 
 import functools
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.branches import fallback
 from rlsjax.core.checks import check_shape
 from rlsjax.core.cholesky import backward, forward
+from rlsjax.core.eigen import svd
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar
-from rlsjax.core.linalg import default_tol, divide, epsilon, gram, implicit, row_norms
-from rlsjax.core.loop import Progress, iterate, lane_by_lane, on_cpu, repeat
-from rlsjax.core.memory import device_memory, reserve
+from rlsjax.core.info import Info, Matrix, Scalar, imprecise
+from rlsjax.core.linalg import default_tol, divide, epsilon, gram, implicit, row_norms, row_probes
+from rlsjax.core.loop import Progress, iterate, lane_by_lane, repeat
+from rlsjax.core.memory import device_memory, per_device, reserve
 from rlsjax.core.prox import shrink_entries
+from rlsjax.core.strategy import on_cpu
 from rlsjax.solvers.pivoting import BLOCK, pivot_rows
 from rlsjax.solvers.ridge import Code
 
 Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
 _BARRED = 1e6  # a penalty that no correlation of unit vectors comes near
-_State: TypeAlias = tuple[Array, Array, Array]  # of the exact method: W, correlations, rounds
+_State: TypeAlias = tuple[
+    Array, ...
+]  # of the exact method: W, correlations, least objective, rounds
 
 
 @entry(differentiable=True)
@@ -43,8 +49,8 @@ def lasso_code(
         dictionary: (m, d) atoms D.
         lam: The penalty λ. There is no ½ and no 1/d in front of the loss.
         method: "pivot" is an exact active-set method, a row at a time. "batched" is the same on
-            many rows in lockstep. "auto" takes the first on a CPU and the second elsewhere.
-            "proximal" is ADMM, all matrix products; it is slow on coherent atoms.
+            many rows in lockstep. "auto" follows `strategy`: the first on a CPU and the second
+            elsewhere. "proximal" is ADMM, all matrix products; it is slow on coherent atoms.
         tol: The relative duality gap to reach: by default 1e-3 in float32 and 1e-6 in float64.
         max_iter: The limit on steps per row.
         init: (n, m) weights to start from, or an earlier result.
@@ -124,11 +130,12 @@ def solve_lasso(
     leave_out: bool = False,
     store_gram: bool = True,
 ) -> Code:
-    """The body of the functions above. `lam` is a scalar or one penalty per row, as a column."""
+    """The body of the functions above. `lam` is anything that broadcasts to (n, m)."""
     (n, d), m = X.shape, len(D)
     store_gram = store_gram and m <= max(4096, 8 * n)
     job = f"Lasso coding of {n:,} samples on {m:,} atoms"
-    reserve(8 * n * m + store_gram * m * m + 3 * min(m, d) * m, X.dtype, job, "code in batches")
+    shared = store_gram * m * m + 3 * min(m, d) * m
+    reserve(per_device(8 * n * m) + shared, X.dtype, job, "code in batches")
     if init is not None:
         check_shape("init", init, (n, m))
     lengths, atom_lengths = row_norms(X)[:, None], row_norms(D)[None, :]
@@ -149,6 +156,23 @@ def solve_lasso(
     settings = default_tol(tol, X, 1e-3, 1e-6), jnp.asarray(max_iter, jnp.int32)
     W, info = lane_by_lane(solver, *lax.stop_gradient((problem, start, *settings)))
     return Code(_on_support(problem, W) * units, info)
+
+
+def sensitivity(X: Array, D: Array, W: Array, lam: Array, change: Callable[[Array], Array]) -> Info:
+    """How far rounding decides what a method takes from the lasso codes W of X on D.
+
+    A small gap does not settle the codes: among nearly parallel atoms, or for an outlier, very
+    different ones are as good. If several unused atoms are within rounding of entering some code,
+    each penalty is moved by that rounding, and `change(penalties)` codes again and gives the error.
+    """
+    lengths = row_norms(D)[None, :]
+    rounding = 2 * epsilon(X) * (row_norms(X)[:, None] + jnp.abs(W) @ lengths.T) * lengths
+    ties = (W == 0) & (jnp.abs(2 * jnp.abs((X - W @ D) @ D.T) - lam) < 2 * rounding)
+
+    def again(_: Array) -> Array:
+        return change(jnp.maximum(lam + rounding * jnp.outer(row_probes(X), row_probes(D)), lam / 2))
+
+    return imprecise(fallback((ties.sum(axis=1) > 2).any(), again, jnp.zeros((), D.dtype)))
 
 
 def _certify(problem: _Problem, W: Array, correlation: Array, loss: Array) -> tuple[Array, Array]:
@@ -198,12 +222,15 @@ def _exact(
         return c, jnp.maximum(jnp.sum(X * X, axis=1) - jnp.sum(W * (b + c), axis=1), 0)
 
     def advance(state: _State, left: Array) -> tuple[_State, Progress]:
-        W, c, rounds = state
+        W, c, least, rounds = state
         column = (lambda j: D @ D[j]) if G is None else (lambda j: G[j])
         W, steps, cut = pivot_rows(column, W, c, mu, slack, left, capacity=capacity, batch=batch)
         c, loss = correlate(W)
-        rounds = rounds + ~cut
-        return (W, c, rounds), Progress(*_certify(problem, W, c, loss), steps, rounds >= 10)
+        objective, gap = _certify(problem, W, c, loss)
+        # Only a row that was cut short, and gained by it, may go on for ever.
+        rounds = rounds + ~(cut & (objective < least))
+        state = W, c, jnp.minimum(objective, least), rounds
+        return state, Progress(objective, gap, steps, rounds >= 10)
 
     W, c, resume = jnp.zeros_like(b), b, None
     if start is not None:
@@ -213,7 +240,7 @@ def _exact(
         _, resume = iterate(
             lambda *_: (None, check), None, tol=tol, max_iter=max_iter, history=history, shape=(n,)
         )
-    state = (W, c, jnp.zeros(n, jnp.int32))
+    state = (W, c, jnp.full(n, jnp.inf, X.dtype), jnp.zeros(n, jnp.int32))
     state, info = iterate(
         advance, state, tol=tol, max_iter=max_iter, history=history, shape=(n,), resume=resume
     )
@@ -225,7 +252,7 @@ def _proximal(
 ) -> tuple[Array, Info]:
     """ADMM. One SVD solves the ridge step for every row's own penalty parameter ρ."""
     X, D, mu, _ = problem
-    U, sigma, Vt = jnp.linalg.svd(D, full_matrices=False)
+    U, sigma, Vt = svd(D)
     atoms, targets = U * sigma[None, :], X @ Vt.T
     rho = jnp.clip(10 * mu.min(axis=1, keepdims=True), 1e-6, 1)
 

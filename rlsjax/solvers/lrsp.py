@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.checks import at_most, check_shape
+from rlsjax.core.eigen import svd
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar
 from rlsjax.core.linalg import divide, row_norms
-from rlsjax.core.loop import lane_by_lane, on_cpu
-from rlsjax.core.memory import reserve
+from rlsjax.core.loop import lane_by_lane
+from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.scaling import inverse_rms
+from rlsjax.core.strategy import on_cpu
 from rlsjax.solvers import admm
 
 Method: TypeAlias = Literal["auto", "eigh", "polynomial"]
@@ -60,7 +62,7 @@ def lrsp_graph(
             and no n × n array exists.
         key: Draws the landmarks; by default a fixed key.
         method: How singular values are thresholded: "eigh", or "polynomial" with matrix products
-            only. "auto" takes the first on a CPU and the second elsewhere.
+            only. "auto" follows `strategy`: the first on a CPU and the second elsewhere.
         tol: The relative duality gap to reach; `info.error` is that gap.
         max_iter: The limit on steps.
         init: Weights to start from, or an earlier result.
@@ -124,15 +126,20 @@ def _prepare(X: Array, D: Array, own: Array | None) -> admm.Problem:
     """Rescale, since (sX, λ) is the problem (X, sλ), and rotate to D's singular basis."""
     (n, d), m = X.shape, len(D)
     job = f"An LRSP graph of {n:,} samples on {m:,} atoms"
-    reserve(16 * n * m + 4 * n * d, X.dtype, job, "pass a smaller n_landmarks, or fewer samples")
+    reserve(
+        per_device(16 * n * m + 4 * n * d),
+        X.dtype,
+        job,
+        "pass a smaller n_landmarks, or fewer samples",
+    )
     factor = inverse_rms(X)
     if D is X:
         # Only XXᵀ matters, and the triangular factor has the same one.
         square = X * factor if d <= n else jnp.linalg.qr((X * factor).T, mode="r").T
-        U, sigma, _ = jnp.linalg.svd(square, full_matrices=False)
+        U, sigma, _ = svd(square)
         inside, outside = U * sigma[None, :], jnp.zeros(n, X.dtype)
     else:
-        U, sigma, Vt = jnp.linalg.svd(D * factor, full_matrices=False)
+        U, sigma, Vt = svd(D * factor)
         inside = (X * factor) @ Vt.T
         outside = row_norms(X * factor - inside @ Vt)
     coordinates = jnp.column_stack([inside, outside])

@@ -20,6 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax.core.branches import in_any_lane
 from rlsjax.core.linalg import epsilon
 from rlsjax.core.loop import in_blocks
 
@@ -134,8 +135,9 @@ def pivot_rows(
         live = violated & (budget > 0)
         row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), live, jnp.zeros_like(live))
         start = (row, sweeps, jnp.zeros(sweeps.shape[:3], w.dtype), jnp.int32(0))
+        # With a condition for each lane, a `vmap` would select over the whole store at every step.
         row, sweeps, _, _ = lax.while_loop(
-            lambda carry: carry[0].live.any() & (carry[3] < capacity), step, start
+            lambda carry: in_any_lane(carry[0].live.any()) & (carry[3] < capacity), step, start
         )
         return sweeps, (row.weights, row.steps, row.live | row.spoilt)
 

@@ -6,22 +6,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.checks import check_shape
-from rlsjax.core.cholesky import backward, forward, gram_factor, gram_whitener
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Matrix, Scalar, closed_form
+from rlsjax.core.least_squares import Factors, ridge_factors
 from rlsjax.core.linalg import (
     default_tol,
     divide,
     epsilon,
     gram,
     implicit,
+    probes,
     row_norms,
-    times_upper,
     upper_gram,
     zero_diagonal,
 )
 from rlsjax.core.loop import Progress, iterate, repeat
-from rlsjax.core.memory import reserve
+from rlsjax.core.memory import per_device, reserve
+from rlsjax.solvers.leave_one_out import times_graph
 
 _State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
 
@@ -33,7 +34,7 @@ class Code(NamedTuple):
     info: Info
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True)
 def ridge_code(
     X: Matrix,
     dictionary: Matrix,
@@ -51,10 +52,11 @@ def ridge_code(
         X: (n, d) samples.
         dictionary: (m, d) atoms D.
         lam: The penalty λ.
-        method: "direct" factors the smaller Gram matrix; `info.error` estimates its rounding
-            error. "cg" runs conjugate gradients and forms no Gram matrix; `info.error` is the
-            largest relative residual of the normal equations. The arguments below apply to it.
-        tol: By default 1e-6 in float32 and 1e-12 in float64.
+        method: "direct" factors the smaller Gram matrix, or takes a QR decomposition if that is too
+            coarse; `info.error` estimates the weights' relative error. "cg" runs conjugate
+            gradients and forms no Gram matrix; `info.error` bounds the worst row's relative error.
+            The arguments below apply to it.
+        tol: By default 1e-3 in float32 and 1e-8 in float64.
         max_iter: The limit on steps.
         init: (n, m) weights to start from, or an earlier result.
         history: How many checks to record in `info.history`.
@@ -65,14 +67,14 @@ def ridge_code(
     (n, d), m = X.shape, len(dictionary)
     job = f"Coding {n:,} samples on {m:,} atoms"
     if method == "cg":
-        reserve(6 * n * m, X.dtype, job, "code the samples in batches")
+        reserve(per_device(6 * n * m), X.dtype, job, "code the samples in batches")
         return _conjugate_gradients(X, dictionary, None, lam, tol, max_iter, init, history)
-    reserve(2 * n * m + 3 * min(m, d) ** 2, X.dtype, job, "code the samples in batches")
-    left, right, error = ridge_operator(dictionary, lam)
+    reserve(per_device(2 * n * m) + 3 * min(m, d) ** 2, X.dtype, job, "code the samples in batches")
+    left, right, error = ridge_operator(dictionary, lam, X)
     return Code((X @ left) @ right, closed_form(error))
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True)
 def ridge_graph(
     X: Matrix,
     *,
@@ -96,40 +98,23 @@ def ridge_graph(
     if method == "cg":
         others = ~jnp.eye(n, dtype=bool)
         return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)
-    Q, scale, error = graph_factor(X, lam)
-    products = upper_gram(Q) if n <= X.shape[1] else gram(Q)
-    return Code(zero_diagonal(scale[:, None] * products), closed_form(error))
+    products = upper_gram if n <= X.shape[1] else gram
+    return Code(*times_graph(X, lam, lambda Q: zero_diagonal(products(Q)), lambda r: r.weights))
 
 
-def ridge_operator(dictionary: Array, lam: Array) -> tuple[Array, Array, Array]:
-    """Two factors of the map from samples to codes, W = (X @ left) @ right, and their error."""
-    m, d = dictionary.shape
-    A = dictionary if m <= d else dictionary.T
-    U, error = gram_whitener(A, lam)
-    return (A.T @ U, U.T, error) if m <= d else (U, U.T @ A, error)
+def ridge_operator(dictionary: Array, lam: Array, X: Array) -> tuple[Array, Array, Array]:
+    """Two factors of the map from samples to codes, W = (X @ left) @ right, and W's error."""
+    few_atoms = len(dictionary) <= dictionary.shape[1]
 
+    def operator(factors: Factors) -> tuple[Array, Array]:
+        return (factors.Q, factors.U.T) if few_atoms else (factors.U, factors.Q.T)
 
-def ridge_solve(A: Array, Y: Array, lam: Array, by_samples: bool) -> tuple[Array, Array]:
-    """argmin ‖AW − Y‖² + λ‖W‖² through AAᵀ or AᵀA, and its error; for few columns of Y."""
-    if by_samples:
-        L, error = gram_factor(A, lam)
-        return A.T @ backward(L, forward(L, Y)), error
-    L, error = gram_factor(A.T, lam)
-    return backward(L, forward(L, A.T @ Y)), error
+    def some_codes(factors: Factors) -> Array:
+        left, right = operator(factors)
+        return (X[:: -(-len(X) // 128)] @ left) @ right
 
-
-def graph_factor(X: Array, lam: Array) -> tuple[Array, Array, Array]:
-    """Q (n, min(n, d)) and s (n,) with Wᵢⱼ = sᵢ qᵢ·qⱼ off the ridge graph's diagonal; the error.
-
-    For n ≤ d, Q is upper triangular.
-    """
-    n, d = X.shape
-    U, error = gram_whitener(X if n <= d else X.T, lam)
-    if n <= d:
-        return U, -1 / jnp.sum(U * U, axis=1), error
-    Q = times_upper(X, U)
-    rest = 1 - jnp.sum(Q * Q, axis=1)
-    return Q, 1 / rest, error + lax.stop_gradient(epsilon(X) / jnp.abs(rest).min())
+    factors, error = ridge_factors(dictionary.T if few_atoms else dictionary, lam, some_codes)
+    return *operator(factors), error
 
 
 def _conjugate_gradients(
@@ -142,23 +127,31 @@ def _conjugate_gradients(
     init: Array | None,
     history: int,
 ) -> Code:
-    """Solve W(DDᵀ + λI) = XDᵀ on the allowed entries, each row with its own step lengths."""
-    tol = lax.stop_gradient(default_tol(tol, X, 1e-6, 1e-12))
+    """Solve W(DDᵀ + λI) = XDᵀ on the allowed entries, each row with its own step lengths.
+
+    A row's error is at most its residual over the least eigenvalue of DDᵀ + λI. That is at least λ.
+    For a small λ, one more row with an arbitrary right side shows whether it is in fact larger.
+    """
+    tol, m = lax.stop_gradient(default_tol(tol, X, 1e-3, 1e-8)), len(D)
 
     def restrict(W: Array) -> Array:
-        return W if allowed is None else jnp.where(allowed, W, 0)
+        if allowed is None:
+            return W
+        return jnp.where(jnp.pad(allowed, ((0, len(W) - m), (0, 0)), constant_values=True), W, 0)
 
     def normal(W: Array, D: Array, lam: Array) -> Array:
         return restrict((restrict(W) @ D) @ D.T + lam * W)
 
     def run(rhs: Array, start: Array) -> tuple[Array, Info]:
-        target, (energy, *operator) = row_norms(rhs), lax.stop_gradient((jnp.sum(X * X), D, lam))
+        energy, *operator = lax.stop_gradient((jnp.sum(X * X), D, lam))
+        rhs, start = jnp.vstack([rhs, probes((1, m), X)]), jnp.pad(start, ((0, 1), (0, 0)))
+        target = row_norms(rhs)
 
         def step(state: _State) -> _State:
             W, residual, direction = state
             curved, before = normal(direction, *operator), jnp.sum(residual**2, axis=1)
             length = divide(before, jnp.sum(direction * curved, axis=1))
-            length = jnp.where(before > (tol * target / 4) ** 2, length, 0)[:, None]
+            length = jnp.where(before > (epsilon(X) * target / 4) ** 2, length, 0)[:, None]
             residual = residual - length * curved
             momentum = divide(jnp.sum(residual**2, axis=1), before)[:, None]
             return (
@@ -171,17 +164,21 @@ def _conjugate_gradients(
             steps = jnp.minimum(left, 10)
             W, residual, direction = repeat(step, state, steps)
             actual = rhs - normal(W, *operator)  # the recurrence drifts, so report this instead
-            drifted = (row_norms(actual) > 2 * row_norms(residual))[:, None]
+            misfit, lengths = row_norms(actual), row_norms(W)
+            drifted = (misfit > 2 * row_norms(residual))[:, None]
             state = W, jnp.where(drifted, actual, residual), jnp.where(drifted, actual, direction)
-            objective = energy - jnp.sum(W * (rhs + actual))
-            return state, Progress(objective, divide(row_norms(actual), target).max(), steps)
+            # Once solved, the last row holds about 1/least along the weakest eigenvector.
+            least = jnp.maximum(operator[1], jnp.where(misfit[-1] < 1e-2, 0.1 / lengths[-1], 0))
+            bound = (misfit + epsilon(X) * target / 4) / (least * lengths)
+            error = jnp.where(target == 0, 0, jnp.minimum(bound, 1e9))[:-1].max()
+            return state, Progress(energy - jnp.sum((W * (rhs + actual))[:-1]), error, steps)
 
         start = jnp.where(target[:, None] > 0, restrict(start), 0)
         residual = rhs - normal(start, *operator)
         state, info = iterate(
             advance, (start, residual, residual), tol=tol, max_iter=max_iter, history=history
         )
-        return state[0], info
+        return state[0][:-1], info
 
     def solve(rhs: Array) -> Array:
         W, info = run(restrict(rhs), jnp.zeros_like(rhs))

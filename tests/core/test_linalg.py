@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlsjax import ridge_graph
-from rlsjax.core.cholesky import gram_whitener
+from rlsjax.core.least_squares import ridge_factors
 from rlsjax.core.linalg import SPLIT_FROM, gram, times_upper, upper_gram
 from tests.strategies import assert_close, by_precision
 
@@ -24,7 +24,8 @@ def test_blocked_products_equal_plain_ones():
 def test_whitener_is_the_inverse_factor_also_where_the_gram_matrix_is_too_coarse(dtype):
     noise = np.random.default_rng(0).integers(0, 3, (255, 400))
     A = np.stack([noise - 1, noise + 200]).astype(dtype)
-    whiteners, _ = jax.jit(jax.vmap(lambda A: gram_whitener(A, dtype.type(0.01))))(A)
+    factor = jax.vmap(lambda A: ridge_factors(A.T, dtype.type(0.01), lambda factors: factors.U))
+    whiteners = jax.jit(factor)(A)[0].U
     for rows, U in zip(A.astype(float), whiteners, strict=True):
         L = np.linalg.cholesky(rows @ rows.T + 0.01 * np.eye(255))
         assert_close(U, np.linalg.inv(L).T, by_precision(dtype, 1e-3, 1e-7))

@@ -68,7 +68,7 @@ def affine_lasso(x, D):
 
 
 def pca(X, y):
-    return total(X), None
+    return total(X) / (len(X) - 1), None
 
 
 def lda(X, y):
@@ -159,7 +159,7 @@ FAMILY = {
 @pytest.mark.parametrize("name", FAMILY)
 def test_solves_its_papers_eigenproblem(name):
     (fit, settings, scatters), (X, y) = FAMILY[name], problem()
-    model = fit(X, y, n_components=2, **settings)
+    model = fit(X, y, n_components=2, normalize="rows", **settings)
     values, vectors = solve(X, *scatters(unit_rows(X), y))
     assert model.info.converged
     np.testing.assert_allclose(model.eigenvalues, values, rtol=5e-3)
@@ -195,7 +195,7 @@ def test_lrspp_is_pca_when_the_graph_rebuilds_every_sample():
 
 def test_crp_resolves_the_tiny_residuals_of_tall_data():
     X, y = problem(d=4, n=1000)
-    model = fit_crp(X, n_components=2, lam=1e-2)
+    model = fit_crp(X, n_components=2, lam=1e-2, normalize="rows")
     values, vectors = solve(X, *preserving(ridge)(unit_rows(X), y))
     np.testing.assert_allclose(model.eigenvalues, values, rtol=2e-3)
     assert_same_columns(model.components.T, vectors)
@@ -221,9 +221,9 @@ def test_kernel_pca_matches_scikit_learn_on_new_samples():
     X, _ = problem()
     rows, new, gamma = kernel_rows(X)
     peer = KernelPCA(2, kernel="poly", gamma=gamma, degree=2).fit(rows)
-    length = np.sqrt(np.mean((1 + gamma * np.sum(rows**2, axis=1)) ** 2))
-    model = fit_kernel_pca(X, n_components=2, kernel="polynomial")
-    assert_same_columns(transform(model, X[:5] + X[5:10]), peer.transform(new) / length)
+    model = fit_kernel_pca(X, n_components=2, kernel="polynomial", normalize="rows")
+    assert_same_columns(transform(model, X[:5] + X[5:10]), peer.transform(new))
+    np.testing.assert_allclose(model.eigenvalues, peer.eigenvalues_, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("fit", "scatters"), [(fit_kernel_lda, lda), (fit_kernel_rlsdp, rlsdp)])

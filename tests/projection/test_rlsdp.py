@@ -44,7 +44,7 @@ def test_classes_that_cross_blocks_of_many_samples(x64):
     rng = np.random.default_rng(0)
     y = rng.permutation(np.repeat(np.arange(8), [1, 150, 2, 64, 30, 1, 40, 12]))
     X = rng.normal(size=(300, 9)) + rng.normal(size=(8, 9))[y]
-    assert_matches_reference(fit_rlsdp(X, y), reference.rlsdp(X, y), 1e-7)
+    assert_matches_reference(fit_rlsdp(X, y, normalize="rows"), reference.rlsdp(X, y), 1e-7)
 
 
 @pytest.mark.parametrize("sizes", [[20, 20, 20, 12] * 4, [21, 20, 19, 12] * 4])

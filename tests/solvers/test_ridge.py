@@ -65,8 +65,8 @@ def test_a_singular_problem_is_reported():
 
 def test_cg_restarts_from_its_answer():
     X = matrix(np.random.default_rng(0), TALL)
-    cold = ridge_code(X, X, lam=0.1, method="cg", tol=1e-5)
-    warm = ridge_code(X, X, lam=0.1, method="cg", tol=1e-5, init=cold, max_iter=1, history=3)
+    cold = ridge_code(X, X, lam=0.1, method="cg", tol=1e-4)
+    warm = ridge_code(X, X, lam=0.1, method="cg", tol=1e-4, init=cold, max_iter=1, history=3)
     assert warm.info.history.n_checks == 1
     objective = np.sum((X - warm.weights @ X) ** 2) + 0.1 * np.sum(warm.weights**2)
     assert_close(warm.info.history.objective[0], objective, 1e-3)

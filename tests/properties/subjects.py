@@ -1,0 +1,319 @@
+"""For each public function: how to call it on an example, and how far apart two results are."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.spatial.distance import cdist
+
+import rlsjax
+from tests import reference
+from tests.properties.raw import CLASSES
+
+
+class Subject(NamedTuple):
+    """`call(X, new, y, strength)` gives a report and an outcome.
+
+    `distance(single, double, example)` compares two outcomes, and may not exceed `allowed`.
+    """
+
+    call: Callable
+    distance: Callable
+    allowed: float = 2e-2
+
+
+def relative(a, b, _=None):
+    """The largest relative difference, in norm, between corresponding arrays."""
+    pairs = zip(*(jax.tree.leaves(tree) for tree in (a, b)), strict=True)
+    return max(np.linalg.norm(x - y) / (np.linalg.norm(y) or 1) for x, y in pairs)
+
+
+def spread(X):
+    """A usual row's squared length, which is what gives a literal solver's penalty its meaning."""
+    return jnp.sort(jnp.sum(X * X, axis=1))[len(X) // 2]
+
+
+def code(fn, graph, **options):
+    def call(X, new, y, strength):
+        # Half of the penalties ignore the data's scale, as a user's often do.
+        lam = 1e-2 * strength * jnp.where(strength == 1, 1, spread(X))
+        settings = {"lams": jnp.stack([3 * lam, lam])} if "path" in fn.__name__ else {"lam": lam}
+        result = fn(*([X] if graph else [new, X]), **settings, **options)
+        weights = result.weights[-1] if "path" in fn.__name__ else result.weights
+        return result.info, (weights, lam)
+
+    return call
+
+
+def ridge(fn, graph, **options):
+    return Subject(code(fn, graph, **options), lambda a, b, _: relative(a[0], b[0]))
+
+
+def lasso(fn, graph, **options):
+    """The weights need not be unique, so the gap's promise is compared: each row's objective."""
+
+    def excess(a, b, example):
+        X, D = np.float64(example.X if graph else example.new), np.float64(example.X)
+        ours, least = (reference.lasso_objective(X, D, W, b[1]) for W in (a[0], b[0]))
+        return np.max((ours - least) / np.maximum(ours, 1e-300))
+
+    return Subject(code(fn, graph, **options), excess, 1.1e-3)
+
+
+def low_rank(fn, gamma):
+    def call(X, new, y, strength):
+        lam = 10 * strength * jnp.where(strength == 1, 1, spread(X) ** -0.5)
+        path = "path" in fn.__name__
+        result = fn(X, **{"lams": lam[None]} if path else {"lam": lam}, max_iter=1000)
+        return result.info, (result.weights[0] if path else result.weights, lam)
+
+    def excess(a, b, example):
+        X = np.float64(example.X)
+        ours, least = (reference.lrsp_objective(X, V, b[1], gamma) for V in (a[0], b[0]))
+        return 1 - least / ours
+
+    return Subject(call, excess, 1.1e-3)
+
+
+def regression(p):
+    def call(X, new, y, strength):
+        Y = jax.nn.one_hot(y, CLASSES, dtype=X.dtype)
+        result = rlsjax.l2p_regression(X, Y, beta=strength, p=p, tol=1e-4, max_iter=1000)
+        return result.info, result.weights
+
+    def excess(a, b, example):
+        X, Y = np.float64(example.X), np.eye(CLASSES)[example.y]
+        ours, other = (reference.l2p_objective(X, Y, W, example.strength, p) for W in (a, b))
+        return min(1 - other / ours, relative(a, b))  # rounding W alone can misfit an outlier
+
+    return Subject(call, excess)
+
+
+def accepted(fn, **offered):
+    return {k: v for k, v in offered.items() if k in inspect.signature(fn).parameters}
+
+
+def strengthened(fn, strength, *names):
+    """The first of these settings that `fn` has a default for, times `strength`."""
+    defaults = {k: p.default for k, p in inspect.signature(fn).parameters.items()}
+    name = next((name for name in names if defaults.get(name) is not None), None)
+    return {name: defaults[name] * strength} if name else {}
+
+
+def class_graph(y, like):
+    same = (y[:, None] == y[None, :]) & ~jnp.eye(len(y), dtype=bool)
+    return same.astype(like.dtype) / (len(y) / CLASSES - 1)
+
+
+def has_rounding_for_a_direction(X):
+    X = np.float64(X) - np.float64(X).mean(axis=0)
+    sigma = np.linalg.svd(reference.unit_rows(X.T), compute_uv=False)
+    return np.any((sigma > 1e-12) & (sigma < 1e-6))
+
+
+def has_near_ties(X):
+    """Whether float32 must take two different distances to a sample's near neighbours as equal."""
+    nearest = np.sort(cdist(X, X, "sqeuclidean"))[:, 1:21]
+    steps = np.diff(nearest)
+    return np.any((steps > 0) & (steps < 3e-7 * nearest[:, 1:]))
+
+
+ON_NEIGHBOURS = (rlsjax.fit_lpp, rlsjax.fit_npe, rlsjax.fit_udp, rlsjax.fit_mfa)
+
+
+def projection(fn, **options):
+    """Directions that tie may turn, so they are compared through the products of their scores."""
+
+    def call(X, new, y, strength):
+        settings = strengthened(fn, strength, "shrinkage") | options
+        graph = [class_graph(y, X)] if fn is rlsjax.fit_embedding else []
+        model = fn(X, *graph, y, n_classes=CLASSES, **settings)
+        return model.info, (model.eigenvalues, rlsjax.transform(model, X))
+
+    def distance(a, b, example):
+        if options.get("shrinkage") == 0 and has_rounding_for_a_direction(example.X):
+            return 0  # float64 would fit that rounding, as if it were one more feature
+        if (
+            options.get("normalize", "") is None
+            and fn in ON_NEIGHBOURS
+            and has_near_ties(example.X)
+        ):
+            return 0
+        return relative(*((values, Z * values @ Z.T) for values, Z in (a, b)))
+
+    return Subject(call, distance)
+
+
+def in_halves(X, y, n_classes, shrinkage=0.3, **options):
+    prepared = rlsjax.prepare_rlsdp(X, y, n_classes=n_classes, **options)
+    return rlsjax.solve_rlsdp(prepared, shrinkage=shrinkage, fisher=0.5)
+
+
+def tuned(X, y, n_classes, **options):
+    fixed = {"lam": 1e-2, "fisher": 0, "equalize": False, "n_folds": 2}
+    return rlsjax.tune_rlsdp(X, y, n_classes=n_classes, **fixed, **options)
+
+
+def tuning(**options):
+    """Settings may tie, so the loss that they reach is compared."""
+
+    def call(X, new, y, strength):
+        result = tuned(X, y, CLASSES, **options)
+        return result.info, result.validation_loss
+
+    return Subject(call, lambda a, b, _: abs(a - b))
+
+
+def differing(a, b, _=None):
+    return np.mean(a != b)
+
+
+def classifier(fn, **options):
+    def call(X, new, y, strength):
+        result = fn(new, X, y, n_classes=CLASSES, **strengthened(fn, strength, "lam"), **options)
+        return result.info, result.labels
+
+    return Subject(call, differing, 0.09)  # two near-ties among the fewest samples
+
+
+def selector(fn, **options):
+    def call(X, new, y, strength):
+        offered = accepted(fn, n_components=2, n_classes=CLASSES)
+        result = fn(X, y, **offered, **options)
+        return result.info, result.scores
+
+    def distance(a, b, example):
+        varying = example.X[:, np.ptp(example.X, axis=0) > 0]
+        if fn in SPARSE and np.unique(varying, axis=1).shape != varying.shape:
+            return 0  # which of two equal columns survives is arbitrary
+        return 0 if fn is rlsjax.fit_mcfs and has_near_ties(example.X) else relative(a, b)
+
+    return Subject(call, distance, 5e-2)
+
+
+def descent(fn):
+    """These stop on a slow fall of the objective, so that is what is compared."""
+
+    def call(X, new, y, strength):
+        offered = accepted(fn, n_components=2, n_classes=CLASSES, graph=class_graph(y, X))
+        info = fn(X, y, **offered, history=500).info
+        return info, info.history.objective[info.history.n_checks - 1]
+
+    return Subject(call, relative)
+
+
+def ggefs_in_halves(X, y, n_components):
+    prepared = rlsjax.prepare_ggefs(X, graph=class_graph(y, X), structure="laplacian")
+    return rlsjax.solve_ggefs(prepared, n_components=n_components, beta=0.3)
+
+
+SPARSE = (rlsjax.fit_ggefs, rlsjax.fit_mcfs, rlsjax.selection_frequency, ggefs_in_halves)
+
+
+def neighbours(X, new, y, strength):
+    result = rlsjax.neighbor_graph(X)
+    return result.info, result.weights
+
+
+def clusters(X, new, y, strength):
+    result = rlsjax.kmeans(X, n_clusters=6)
+    return result.info, result.labels
+
+
+def extra_inertia(a, b, example):
+    X = np.float64(example.X)
+    ours, other = (sum(X[z == c].var(0).sum() * np.sum(z == c) for c in set(z)) for z in (a, b))
+    return 1 - other / ours
+
+
+def spectral(X, new, y, strength):
+    weights = (1 + jnp.abs(X[:, :1])) * (1 + jnp.abs(X[:, :1].T))  # degrees as uneven as the data
+    result = rlsjax.spectral_cluster((class_graph(y, X) + 1e-3) * weights, n_clusters=CLASSES)
+    scores = rlsjax.clustering_accuracy, rlsjax.nmi
+    counts = {"n_classes": CLASSES, "n_clusters": CLASSES}
+    return result.info, jnp.stack([score(y, result.labels, **counts) for score in scores])
+
+
+def nearest_neighbour(metric):
+    def call(X, new, y, strength):
+        return None, rlsjax.nn_accuracy(new, y, X, y, metric=metric)
+
+    return Subject(call, lambda a, b, _: abs(a - b), 0.05)  # one near-tie among the fewest samples
+
+
+def _with_scalings(make, fn, name=None):
+    name = name or fn.__name__
+    accepts = inspect.signature(fn).parameters.get("normalize")
+    default = "auto" if accepts is None else accepts.default
+    others = [normalize for normalize in (None, "rows", "auto") if normalize != default]
+    return {name: make(fn)} | {f"{name}-{n}": make(fn, normalize=n) for n in others}
+
+
+PROJECTIONS = "rlsdp embedding pca lda lpp npe udp mfa spp crp lrspp srcdp"
+KERNELS = "kernel_pca kernel_lda kernel_rlsdp"
+SUBJECTS = {
+    "ridge_code": ridge(rlsjax.ridge_code, False),
+    "ridge_code-cg": ridge(rlsjax.ridge_code, False, method="cg", max_iter=500),
+    "ridge_graph": ridge(rlsjax.ridge_graph, True),
+    "ridge_graph-cg": ridge(rlsjax.ridge_graph, True, method="cg", max_iter=500),
+    "lasso_code": lasso(rlsjax.lasso_code, False),
+    "lasso_code-proximal": lasso(rlsjax.lasso_code, False, method="proximal", max_iter=1000),
+    "lasso_graph": lasso(rlsjax.lasso_graph, True),
+    "lasso_path": lasso(rlsjax.lasso_path, False),
+    "lrsp_graph": low_rank(rlsjax.lrsp_graph, 3),
+    "lrsp_path": low_rank(rlsjax.lrsp_path, 3),
+    "lrr_graph": low_rank(rlsjax.lrr_graph, 0),
+    "l2p_regression": regression(0.5),
+    "l2p_regression-convex": regression(1),
+    "neighbor_graph": Subject(neighbours, relative, 0.1),
+    "kmeans": Subject(clusters, extra_inertia),
+    "spectral_cluster": Subject(spectral, relative),
+    "nn_accuracy": nearest_neighbour("cosine"),
+    "nn_accuracy-euclidean": nearest_neighbour("euclidean"),
+    "solve_rlsdp": projection(in_halves),
+    "tune_rlsdp": tuning(),
+    "fit_lda-unshrunk": projection(rlsjax.fit_lda, shrinkage=0, normalize=None),
+    "fit_rlsdp-unshrunk": projection(rlsjax.fit_rlsdp, shrinkage=0),
+    "fit_lda-pca": projection(rlsjax.fit_lda, n_pca=3, normalize=None),
+    "fit_spp-affine": projection(rlsjax.fit_spp, sum_to_one=True, max_iter=300),
+    "fit_embedding-laplacian": projection(
+        rlsjax.fit_embedding, structure="laplacian", normalize=None
+    ),
+    "fit_kernel_pca-polynomial": projection(rlsjax.fit_kernel_pca, kernel="polynomial"),
+    **{n: classifier(getattr(rlsjax, n)) for n in ("src_classify", "src_concentration")},
+    "crc_classify": classifier(rlsjax.crc_classify),
+    **_with_scalings(classifier, rlsjax.ridge_classify),
+    **_with_scalings(classifier, rlsjax.kernel_ridge_classify),
+    **{
+        f"fit_{name}": selector(getattr(rlsjax, f"fit_{name}"))
+        for name in ("ggefs", "variance", "random", "laplacian_score", "mcfs")
+    },
+    "solve_ggefs": selector(ggefs_in_halves),
+    "selection_frequency": selector(rlsjax.selection_frequency, n_features=2, n_subsamples=2),
+    **{
+        f"fit_{name}": descent(getattr(rlsjax, f"fit_{name}"))
+        for name in ("udfs", "ndfs", "gloss", "rfs", "ggefs_nonnegative")
+    },
+}
+for _name in f"{PROJECTIONS} {KERNELS}".split():
+    SUBJECTS |= _with_scalings(projection, getattr(rlsjax, f"fit_{_name}"))
+
+
+@functools.cache
+def _compiled(name):
+    return jax.jit(SUBJECTS[name].call)
+
+
+def run(name, example, dtype):
+    """Whether it converged, its largest error and its outcome; float32 has x64 really off."""
+    with jax.enable_x64(dtype == np.float64):
+        X, new, y, strength, _ = example
+        info, outcome = _compiled(name)(dtype(X), dtype(new), y, dtype(strength))
+        outcome = jax.tree.map(lambda leaf: np.asarray(leaf, float), outcome)
+    if info is None:
+        return True, 0, outcome
+    return bool(np.all(np.asarray(info.converged))), np.max(np.asarray(info.error)), outcome
