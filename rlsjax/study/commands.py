@@ -50,7 +50,7 @@ _OPTIONS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "n_splits": ("how many random splits (default: 10)", _SIZE),
         "dimensions": ("where to score (default: about 12, up to 100)", _SIZES),
         "classifier": ("default: nn, cosine 1-NN", {"choices": tuple(recognition.CLASSIFIERS)}),
-        "normalize": ("default: auto, cross-validated", {"choices": recognition.SCALINGS}),
+        "normalize": ("default: cv, cross-validated", {"choices": recognition.SCALINGS}),
     },
     "select": {
         "counts": ("how many features to keep (default: six steps, up to 300)", _SIZES),

@@ -22,7 +22,7 @@ from rlsjax.study.samples import Split
 
 DEFAULT_METHODS = ("RLSDP", "LDA", "PCA", "LPP", "CRP")
 CLASSIFIERS = {"nn": "cosine 1-NN", "crc": "CRC", "src": "SRC"}
-SCALINGS = ("auto", "rows", "columns", "none")
+SCALINGS = ("cv", "rows", "columns", "none")
 METRIC = "Accuracy"
 
 
@@ -37,7 +37,7 @@ def recognize(
     n_splits: int | None = None,
     dimensions: Sequence[int] | None = None,
     classifier: str = "nn",
-    normalize: str = "auto",
+    normalize: str = "cv",
     tune: bool = False,
     seed: int = 0,
     progress: journal.Progress = None,
@@ -58,7 +58,7 @@ def recognize(
         dimensions: Where to score. By default about 12 values up to 100, or up to one fewer than
             the classes if that is more.
         classifier: "nn" (cosine 1-NN), "crc" or "src".
-        normalize: "rows", "columns", "none", or "auto": in each split, whichever of the first two
+        normalize: "rows", "columns", "none", or "cv": in each split, whichever of the first two
             cross-validates better on the training samples under LDA and 1-NN.
         tune: Also score each method at the settings and dimension that cross-validate best on
             the training samples.
@@ -93,7 +93,7 @@ def recognize(
 
     @functools.cache
     def scaling(run: int) -> str:
-        return bench.better_scaling(splits[run][0]) if normalize == "auto" else normalize
+        return bench.better_scaling(splits[run][0]) if normalize == "cv" else normalize
 
     def work(method: Method, setting: str, run: int) -> dict[str, Any]:
         score = bench.tuned if setting == "tuned" else bench.untuned

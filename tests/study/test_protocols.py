@@ -87,6 +87,7 @@ def test_scaling_and_tuning_never_see_the_test_rows(tmp_path):
     a = recognize(Dataset(mixed, y), tmp_path / "a", **options).runs
     b = recognize(Dataset(other, np.r_[y[:18], y[:17:-1]]), tmp_path / "b", **options).runs
     assert set(a.scaling) == {"columns"}
+    assert json.loads((tmp_path / "a/run.json").read_text())["normalize"] == "cv"
     choices = ["scaling", "chosen", "size"]
     assert a[choices].equals(b[choices]) and not a.score.equals(b.score)
     tuned = a[(a.method == "mine") & (a.setting == "tuned")].iloc[0]
