@@ -202,6 +202,28 @@ def test_a_bad_grid_is_explained(grid, message):
         sweep(lambda a: a, grid)
 
 
+@pytest.mark.parametrize("first", [20240100.0, 2.0**40])
+@pytest.mark.parametrize("step", [1, 101])  # merged, or only changed
+@pytest.mark.parametrize("shape", [(6,), (6, 1), (1, 6)])
+def test_labels_that_float32_would_spoil_are_refused(first, step, shape):
+    y = (first + step * (np.arange(6) % 3)).reshape(shape)
+    with pytest.raises(ValueError, match="args holds whole numbers"):
+        sweep(lambda y, a: y, {"a": [1]}, y)
+    with pytest.raises(ValueError, match=r"grid\['y'\] holds whole numbers"):
+        sweep(lambda y: y, {"y": np.stack([y % 3, y])})
+    with pytest.raises(ValueError, match="change or merge"):
+        sweep(lambda y: y, {"y": first + np.arange(3)})
+
+
+def test_dates_in_a_table_and_large_settings_may_round():
+    X, lams = np.array([[20240101.0, 1], [20240103.0, 2]]), np.array([1.0, 1e12, 1e13])
+    grid = {"lam": [1e12, 123456789.0]}
+    result = sweep(
+        lambda X, lams, p, lam: X[0, 0] + lams[1] + p + lam, grid, X, lams, np.array(1e11)
+    )
+    np.testing.assert_allclose(result, 20240101 + 1.1e12 + np.array(grid["lam"]), rtol=1e-6)
+
+
 def test_bad_options_are_explained(tmp_path):
     with pytest.raises(ValueError, match="chunk_size"):
         sweep(lambda a: a, {"a": A}, chunk_size=0)

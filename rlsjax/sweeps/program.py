@@ -129,7 +129,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, jax.Array) or hasattr(value, "__array__") or hasattr(value, "toarray")
 
 
-def _as_array(name: str, value: Any) -> Any:
+def _as_array(name: str, value: Any, swept: bool = False) -> Any:
     """A JAX array as it is; anything else as a NumPy array of a dtype that JAX would give it."""
     if isinstance(value, jax.Array):
         return value
@@ -153,13 +153,40 @@ def _as_array(name: str, value: Any) -> Any:
         narrow = array.astype(dtype, copy=False)
     if array.dtype.kind in "iu" and narrow is not array and (narrow != array).any():
         raise ValueError(f"{name} holds integers too large for {narrow.dtype}.")
+    if array.dtype.kind == "f" and narrow is not array and _spoils_labels(array, narrow, swept):
+        raise ValueError(
+            f"{name} holds whole numbers that {narrow.dtype} would change or merge. Renumber "
+            "labels with np.unique(y, return_inverse=True); if rounding does no harm, cast to "
+            f"{narrow.dtype} first."
+        )
     return narrow
+
+
+def _spoils_labels(array: np.ndarray, narrow: np.ndarray, swept: bool) -> bool:
+    """Whether narrowing alters a vector of whole numbers that could be labels.
+
+    Beyond the range of int32, values that all stay apart are settings, such as a list of penalties.
+    """
+    shape = array.shape[swept:]
+    if not array.size or not array.ndim or sum(length > 1 for length in shape) > 1:
+        return False
+    if np.prod(shape) == 1:  # single numbers need only stay apart
+        return bool((array == array.round()).all()) and len(np.unique(narrow)) < len(
+            np.unique(array)
+        )
+    given, rounded = (values.reshape(-1, max(shape)) for values in (array, narrow))
+    missing = ~np.isfinite(given)
+    changed = (given != rounded) & ~missing
+    changed &= ((given == given.round()) | missing).all(axis=1, keepdims=True)
+    ordered = np.sort(rounded, axis=1)
+    repeats = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1, keepdims=True)
+    return bool((changed & (repeats | (np.abs(given) < 2**31))).any())
 
 
 def _as_axis(name: str, values: Any) -> Any:
     """One array whose first axis is swept, or a dict or NamedTuple of equally long ones."""
     axis = jax.tree.map(
-        lambda leaf: _as_array(f"grid[{name!r}]", leaf),
+        lambda leaf: _as_array(f"grid[{name!r}]", leaf, swept=True),
         values,
         is_leaf=lambda node: type(node) in (list, tuple),
     )
