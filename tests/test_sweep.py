@@ -175,6 +175,11 @@ def test_what_cannot_fit_is_refused(monkeypatch):
         sweep(lambda x, a: jnp.sort(a * x)[0], {"a": range(64)}, np.ones(1000), chunk_size=64)
 
 
+def test_a_backend_need_not_report_its_memory(monkeypatch):
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda self: None)
+    np.testing.assert_array_equal(sweep(lambda a: a, {"a": range(5)}, chunk_size=2), range(5))
+
+
 def test_progress_goes_to_stderr_only_on_request(capsys):
     sweep(lambda a: a, {"a": range(5)}, chunk_size=2)
     assert capsys.readouterr() == ("", "")

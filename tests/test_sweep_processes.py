@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 
 from rlsjax import ridge_graph
+from rlsjax.core import memory
 from rlsjax.sweeps import program, read_sweep, sweep
 
 X = np.random.default_rng(0).normal(size=(8, 12))
+TALL = np.random.default_rng(0).normal(size=(5000, 10)).astype(np.float32)
 LAMS = [0.1, 1.0, -1.0, 3.0, 10.0]
 
 
@@ -83,6 +85,9 @@ def test_two_hosts_each_take_a_share(tmp_path, one_device):
         assert report["shares"] == {str(host): 10}
         assert "same grid" in report["errors"][0]
         assert ("another sweep", "Process 0")[host] in report["errors"][1]
+        assert len(report["spanning"]) == 8
+        for result in report["spanning"]:
+            np.testing.assert_allclose(result, [np.sum((TALL - a) ** 2) for a in (0, 1)], rtol=1e-4)
     assert read_sweep(tmp_path / "0").done.all()
     assert not (tmp_path / "1").exists()
 
@@ -129,6 +134,7 @@ def spread_worker(directory):
     if jax.process_index() == 0:
         max(directory.glob("chunk-*")).unlink()
     results.append(run())
+    program.Program.on_box = on_box
     return report | {"results": [[leaf.tolist() for leaf in result] for result in results]}
 
 
@@ -148,7 +154,31 @@ def host_worker(directory, port, host):
         with pytest.raises(ValueError) as error:
             sweep(fit, grid(), data, directory=directory)
         report["errors"].append(str(error.value))
-    return report
+    return report | {"spanning": [result.tolist() for result in spanning_sweeps(directory)]}
+
+
+def spanning_sweeps(directory):
+    """Sweeps of an array of which each process holds half: given, closed over, and too large."""
+
+    def spread(X, a):
+        return jax.numpy.sum((X - a) ** 2)
+
+    def shard(kind):
+        sharding = jax.NamedSharding(jax.make_mesh((2,), ("rows",), (kind,)), jax.P("rows"))
+        return jax.make_array_from_callback(TALL.shape, sharding, lambda index: TALL[index])
+
+    auto, explicit = map(shard, (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit))
+    run = functools.partial(sweep, grid={"a": [0.0, 1.0]}, chunk_size=1)
+    given = functools.partial(sweep, spread, {"a": [0.0, 1.0]}, chunk_size=1)
+    yield given(auto)
+    yield given(explicit, directory=directory / "given")
+    yield given(TALL, directory=directory / "given")  # the same values, so the same sweep
+    yield run(lambda a: spread(auto, a))
+    yield run(lambda a: spread(explicit, a), directory=directory / "closed")
+    yield run(lambda a: jax.jit(spread)(auto, a))
+    memory.device_memory = lambda: TALL.nbytes * 7 // 4  # room for half, and half as much work
+    yield given(explicit, directory=directory / "large")
+    yield run(lambda a: spread(auto, a))
 
 
 if __name__ == "__main__":

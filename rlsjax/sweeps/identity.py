@@ -39,9 +39,9 @@ def manifest(job: Job) -> dict[str, Any]:
 
 
 def _digest(leaves: Sequence[Any]) -> str:
-    def plain(leaf: Any) -> np.ndarray | str:
+    def plain(leaf: Any) -> Any:
         if hasattr(leaf, "__array__") or isinstance(leaf, jax.Array):
-            return np.asarray(raw(leaf))
+            return raw(leaf)
         # Other objects print their address, so the recomputed point has to vouch for them.
         return repr(leaf) if isinstance(leaf, str | int | float | complex) else "object"
 

@@ -15,7 +15,7 @@ import numpy as np
 from rlsjax.core.checks import as_count, is_direct
 from rlsjax.core.memory import reserve
 from rlsjax.sweeps import identity, store
-from rlsjax.sweeps.devices import chunk_runner, from_first_host, hosts_agree
+from rlsjax.sweeps.devices import chunk_runner, data_mesh, from_first_host, hosts_agree
 from rlsjax.sweeps.plan import Boxes, cut, lanes_that_fit
 from rlsjax.sweeps.program import Job, trace
 
@@ -70,7 +70,8 @@ def sweep(
             raise ValueError("directory and progress need a direct call, not jit, vmap or grad.")
         return job.assemble(_in_trace(job, cut(job, lanes or lanes_that_fit(job, 1))))
 
-    devices = jax.device_count()
+    shared = data_mesh(job)
+    devices = 1 if shared else jax.device_count()
     if lanes is None:
         lanes = lanes_that_fit(job, jax.local_device_count())
         if watched:
@@ -79,7 +80,7 @@ def sweep(
         from_first_host([agreed])
         lanes = int(agreed[0])
     folder = None if directory is None else Path(directory)
-    return job.assemble(_on_host(job, cut(job, lanes, devices), folder, progress))
+    return job.assemble(_on_host(job, cut(job, lanes, devices), shared, folder, progress))
 
 
 def _in_trace(job: Job, boxes: Boxes) -> list[jax.Array]:
@@ -91,10 +92,12 @@ def _in_trace(job: Job, boxes: Boxes) -> list[jax.Array]:
     return [leaf.reshape(boxes.points.size, *leaf.shape[2:])[first] for leaf in outputs]
 
 
-def _on_host(job: Job, boxes: Boxes, directory: Path | None, progress: bool) -> list[np.ndarray]:
-    devices, first_host = jax.device_count(), jax.process_index() == 0
+def _on_host(
+    job: Job, boxes: Boxes, shared: jax.sharding.Mesh | None, directory: Path | None, progress: bool
+) -> list[np.ndarray]:
+    devices, first_host = 1 if shared else jax.device_count(), jax.process_index() == 0
     done, outputs = _start(job, boxes, directory)
-    run = chunk_runner(job)
+    run = chunk_runner(job, shared)
 
     if directory is not None and done.any():
         point = identity.telling_point(done, outputs)

@@ -13,6 +13,8 @@ from typing import IO, Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from rlsjax.sweeps.devices import host_blocks
+
 FORMAT, VERSION = "rlsjax-sweep", 1
 MANIFEST, CHUNKS = "sweep.json", "chunk-*.npz"
 
@@ -45,7 +47,7 @@ def read_sweep(directory: str | os.PathLike[str]) -> Stored:
     return Stored(tuple(axis["name"] for axis in manifest["axes"]), done.reshape(shape), named)
 
 
-def digest(values: Sequence[np.ndarray | str]) -> str:
+def digest(values: Sequence[Any]) -> str:
     """SHA-256 of texts, and of arrays' dtypes, shapes and little-endian row-major bytes."""
     state = hashlib.sha256()
     for value in values:
@@ -53,8 +55,9 @@ def digest(values: Sequence[np.ndarray | str]) -> str:
             state.update(f"{value}\n".encode())
         else:
             state.update(f"{value.dtype.name} {list(value.shape)}\n".encode())
-            little = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
-            state.update(little.reshape(-1).view(np.uint8).data)
+            for block in host_blocks(value):
+                little = np.ascontiguousarray(block, block.dtype.newbyteorder("<"))
+                state.update(little.reshape(-1).view(np.uint8).data)
     return state.hexdigest()
 
 
