@@ -351,3 +351,10 @@ def test_real_golub(real):
     assert data.X.shape == (38, 7129) and data.X[:2, 0].tolist() == [-214, -139]
     assert data.y.tolist() == ["ALL"] * 27 + ["AML"] * 11
     assert data.feature_names[0] == "AFFX-BioB-5_at"
+
+
+def test_sample_ids(table, image, tmp_path):
+    assert load(table("id,p,q\n007,1.5,2.5\n")).sample_ids == ["007"]
+    assert load(table("gene,1.10,b\ng,1.5,2.5\n"), samples_in="columns").sample_ids == ["1.10", "b"]
+    image("faces/a/1.png", STACK[0])
+    assert load(tmp_path / "faces").sample_ids == ["a/1.png"]

@@ -22,6 +22,7 @@ class Dataset:
         image_shape: (height, width) such that ``X[i].reshape(image_shape)`` is upright, or None.
         split: The file's own (train, test) row indices, 0-based, or None.
         notes: What was used and what was left out, one sentence each.
+        sample_ids: The n ids as written in the file, or the images' paths, or None.
     """
 
     X: np.ndarray
@@ -30,6 +31,7 @@ class Dataset:
     image_shape: tuple[int, int] | None = None
     split: tuple[np.ndarray, np.ndarray] | None = None
     notes: tuple[str, ...] = ()
+    sample_ids: list[str] | None = None
 
 
 def check_size(size: int, limit: int, unit: str) -> None:

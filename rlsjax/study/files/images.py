@@ -85,4 +85,4 @@ def read_folder(root: Path, unlabelled: bool, resize: tuple[int, int] | None = N
         if not np.isfinite(pixels).all():
             raise ValueError(f"{file} holds NaN or infinite pixels")
         X[i] = resized(pixels, resize).ravel()
-    return Dataset(X, y, None, (height, width), split, tuple(notes))
+    return Dataset(X, y, None, (height, width), split, tuple(notes), [p.as_posix() for p in files])

@@ -258,4 +258,4 @@ def read_table(
     else:
         notes.append("no labels")
     names = [sheet.names[j] for j in features] if sheet.names else None
-    return Dataset(X, y, names, notes=tuple(notes))
+    return Dataset(X, y, names, notes=tuple(notes), sample_ids=ids)
