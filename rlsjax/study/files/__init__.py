@@ -1,4 +1,4 @@
-"""Read samples and labels from .mat files, image folders and text tables."""
+"""Read samples and labels from tables, workbooks, array files and image folders."""
 
 from .dataset import Dataset
 from .loader import load

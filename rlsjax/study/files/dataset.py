@@ -1,14 +1,19 @@
 """The result of loading, and the limits and label rules that all formats share."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
 MAX_FILE_BYTES = 2**31
 MAX_CELLS = 250_000_000  # 2 GB as float64
+MISSING = re.compile(r"|na|n/a|n\.a\.?|<na>|nan|null|none|[-?.]|#[a-z/0]+[!?]?|[+-]?inf", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,31 +44,51 @@ def check_size(size: int, limit: int, unit: str) -> None:
         raise ValueError(f"{size:,} {unit} exceed the limit of {limit:,}")
 
 
+@contextmanager
+def reading(problem: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a damaged file raises anything from IndexError to zlib.error
+        raise ValueError(f"{problem} ({str(error).strip()}){advice}") from error
+
+
+def unpacked_size(path: Path) -> int:
+    if path.is_dir() or path.suffix.lower() not in (".npz", ".xlsx", ".xlsm"):
+        return path.stat().st_size
+    with reading(f"not a readable {path.suffix} file"), ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
 def listing(items: Iterable[Any], most: int = 8) -> str:
     """Join distinct items for a message, cutting a long list short."""
     shown = list(dict.fromkeys(map(str, items)))
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 
-def is_whole(values: np.ndarray) -> np.ndarray:
-    """Whether a vector, or each column of a matrix, holds only whole numbers."""
-    return np.all((values == np.round(values)) & (np.abs(values) < 2.0**53), axis=0)
+def is_whole(values: np.ndarray) -> bool:
+    return bool(((values == np.rint(values)) & np.isfinite(values)).all())
 
 
-def class_like(X: np.ndarray) -> np.ndarray:
-    """Mark the columns that could be labels: whole numbers, each seen twice on average."""
-    marks = is_whole(X)
-    distinct = 1 + (np.diff(np.sort(X[:, marks], axis=0), axis=0) != 0).sum(axis=0)
-    marks[marks] = (distinct > 1) & (distinct <= (len(X) + 1) // 2)
-    return marks
+def as_labels(y: np.ndarray) -> np.ndarray:
+    """Turn whole numbers into integers, also when spelled as text; "001" and "1.10" stay text."""
+    number = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d*(e[+-]\d\d)?)?", re.I)
+    if y.dtype.kind == "U" and not all(map(number.fullmatch, y)):
+        return y
+    values = y.astype(float)
+    return values.astype(np.int64) if is_whole(values) and abs(values).max() < 2**53 else y
 
 
-def as_labels(values: Any) -> np.ndarray:
-    """Turn whole numbers into integers, also when spelled as text; "001" stays text."""
-    y = np.asarray(values)
-    if y.dtype.kind in "OU":
-        y = np.char.strip(y.astype(str))
-        if not all(re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})(\.\d*(e[+-]\d\d)?)?", v) for v in y):
-            return y
-    y = y.astype(float)
-    return y.astype(np.int64) if is_whole(y) else y
+def checked_labels(values: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
+    """Labels in which no gap and no second spelling makes a class of its own."""
+    cells = [unicodedata.normalize("NFC", str(value)).strip() for value in values]
+    numbered = any(re.fullmatch(r"[-+]?\d[\d.]*", cell) for cell in cells)
+    words = [] if numbered else ["Na", "None", "none", "Inf"] + ["-"] * ("+" in cells)
+    spellings: dict[str, str] = {}
+    for i, cell in enumerate(cells):
+        if MISSING.fullmatch(cell) and cell not in words:
+            raise ValueError(f"{place(i)}: the label is missing ({cell!r}); see unlabelled=")
+        plain = " ".join(unicodedata.normalize("NFKC", cell).strip("\"'").rstrip(".").split())
+        other = spellings.setdefault(plain.lower() if plain[1:] else plain, cell)
+        if other != cell:
+            raise ValueError(f"{place(i)}: {cell!r} and {other!r} differ only in case or spelling")
+    return as_labels(values if values.dtype.kind in "biuf" else np.array(cells))

@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from .dataset import MAX_CELLS, Dataset, as_labels, check_size, listing
+from .dataset import MAX_CELLS, Dataset, as_labels, check_size, listing, reading
 
+OPTIONS = "resize"
 SUFFIXES = re.compile(r"\.(bmp|gif|jpe?g|p[bgnp]m|png|tiff?|webp)", re.I)
 
 
@@ -19,36 +21,38 @@ def resized(pixels: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
     return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
 
 
-def _natural(path: Path) -> list[tuple[list[str | int], str]]:
+def _natural(path: Path) -> list[Any]:
     """Sort key that puts 2.pgm before 10.pgm."""
-    return [
-        ([int(t) if t.isdecimal() else t for t in re.split(r"(\d+)", part.lower())], part)
-        for part in path.parts
-    ]
+    return [(re.sub(r"\d+", lambda m: m[0].zfill(30), part.lower()), part) for part in path.parts]
 
 
 def _grey(root: Path, file: Path) -> np.ndarray:
-    try:
-        with Image.open(root / file) as image:
-            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: camera JPEG
-                raise ValueError("it holds several frames")
-            upright = ImageOps.exif_transpose(image)
-            # Converting to "L" would clip 16-bit and float pixels at 255.
-            return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("L"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the image {file}: {error}") from error
+    with reading(f"cannot read the image {file}"), (root / file).open("rb") as stream:
+        return _pixels(Image.open(stream))  # from a path, Pillow scrambles a rotated TIFF
 
 
-def read_folder(root: Path, unlabelled: bool, resize: tuple[int, int] | None = None) -> Dataset:
+def _pixels(image: Any) -> np.ndarray:
+    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: camera JPEG
+        raise ValueError("it holds several frames")
+    if image.mode[0] in "IF":  # converting to "L" would clip these pixels at 255
+        return np.asarray(ImageOps.exif_transpose(image))
+    tiff_bits = np.max(getattr(image, "tag_v2", {}).get(258, 8))
+    if tiff_bits > 8 or re.search(r";16B|'RGB', (?!255)\d{3}", str(image.tile)):  # PNG, PPM
+        raise ValueError("16-bit colour would be cut to 8 bits; save it as 16-bit grey")
+    colour = ImageOps.exif_transpose(image).convert("RGBA")
+    paper = Image.new("RGBA", colour.size, "white")
+    grey = np.asarray(Image.alpha_composite(paper, colour).convert("L"))
+    if grey.min() == 255 and np.ptp(np.asarray(colour)[..., 3]):
+        raise ValueError("it is white on a transparent ground; save it on a dark one")
+    return grey
+
+
+def read(root: Path, options: Any) -> Dataset:
     # Globbing inside each entry follows class folders that are symbolic links.
     found = [p for top in root.iterdir() for p in (top, *top.rglob("*")) if p.is_file()]
     everything = sorted((p.relative_to(root) for p in found), key=_natural)
-    files = [
-        p
-        for p in everything
-        if SUFFIXES.fullmatch(p.suffix)
-        and not any(part.startswith((".", "__MACOSX")) for part in p.parts)
-    ]
+    visible = [p for p in everything if not any(k.startswith((".", "__MACOSX")) for k in p.parts)]
+    files = [p for p in visible if SUFFIXES.fullmatch(p.suffix)]
     files = [p for p in files if len(p.parts) > 1] or files
     if not files:
         raise ValueError("no BMP, GIF, JPEG, PGM, PNG, TIFF or WebP images in this folder")
@@ -59,8 +63,8 @@ def read_folder(root: Path, unlabelled: bool, resize: tuple[int, int] | None = N
         train = np.array([p.parts[0].lower() == "train" for p in files])
         split, level = (np.flatnonzero(train), np.flatnonzero(~train)), 1
     y, notes = None, []
-    if not unlabelled and all(len(p.parts) > level + 1 for p in files):
-        y = as_labels([p.parts[level] for p in files])
+    if not options.unlabelled and all(len(p.parts) > level + 1 for p in files):
+        y = as_labels(np.array([p.parts[level] for p in files]))
         if nested := [p.parent for p in files if len(p.parts) > level + 2]:
             if len(set(y)) == 1:
                 raise ValueError(f"the class folders are one level down: load {nested[0].parts[0]}")
@@ -69,7 +73,7 @@ def read_folder(root: Path, unlabelled: bool, resize: tuple[int, int] | None = N
     if stray := sorted(set(everything) - set(files), key=_natural):
         notes.append(f"files left out: {listing(stray)}")
 
-    first = _grey(root, files[0])
+    first, resize = _grey(root, files[0]), options.resize
     height, width = resize or first.shape
     check_size(len(files) * height * width, MAX_CELLS, "pixels (reduce them with resize=)")
     X = np.empty((len(files), height * width))

@@ -1,110 +1,83 @@
-"""A delimited text file as a grid of cells that remember where they came from."""
+"""A text file or a workbook as columns of cells that remember where they came from."""
 
+import gzip
 import io
 import math
 import re
+import warnings
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .dataset import check_size, listing
+from .dataset import MISSING, check_size, is_whole, listing, reading, unpacked_size
 
 # Every cell is a Python string for a while, so tables have tighter limits than arrays.
 MAX_TABLE_BYTES = 2**28
 MAX_TABLE_CELLS = 20_000_000
+DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
+AS_WRITTEN: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
+FORMATTED = re.compile(r"[-+(<>$€£'\s]*\d[\d.,'’\s]*(e[+-]?\d+)?[-%)€]?", re.I)  # 1,5  $3  12%
+WORD_GAP = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 
 
-@dataclass
-class Sheet:
-    """Cells as written, their values (NaN for text), and the place of each row and column."""
+@dataclass(eq=False)
+class Column:
+    """Cells as written, their values (NaN for text), and their places in the file."""
 
     cells: np.ndarray
     values: np.ndarray
     rows: np.ndarray
-    columns: np.ndarray
-    names: list[str] | None = None
+    place: str
+    name: str | None = None
 
-    def take(self, rows: slice | np.ndarray, columns: slice | list[int] = slice(None)) -> "Sheet":
-        cells, values = self.cells[rows][:, columns], self.values[rows][:, columns]
-        return Sheet(cells, values, self.rows[rows], self.columns[columns])
+    def __str__(self) -> str:
+        return repr(self.name) if self.name else self.place
 
-    def with_header(self) -> "Sheet":
-        body = self.take(slice(1, None))
-        body.names = list(self.cells[0])
-        return body
+    def at(self, i: int) -> str:
+        return f"{self.rows[i]}, {self.place}" + (f" ({self})" if self.name else "")
 
-    def text(self, j: int) -> list[str]:
-        return [cell.strip() for cell in self.cells[:, j]]
+    def below_header(self) -> "Column":
+        name = self.cells[0].strip()
+        return Column(self.cells[1:], self.values[1:], self.rows[1:], self.place, name)
 
-    def title(self, j: int) -> str:
-        return repr(self.names[j]) if self.names and self.names[j] else self.columns[j]
+    def is_named(self, pattern: str) -> bool:
+        """Whether the name matches as words: orderID and order_id are both "order id"."""
+        return bool(self.name and re.fullmatch(pattern, WORD_GAP.sub(" ", self.name), re.I))
 
-    def place(self, i: int, j: int) -> str:
-        name = f" ({self.names[j]!r})" if self.names else ""
-        return f"{self.rows[i]}, {self.columns[j]}{name}"
+    @cached_property
+    def text(self) -> list[str]:
+        return [cell.strip() for cell in self.cells]
 
-    def named(self, pattern: re.Pattern[str]) -> list[int]:
-        return [j for j, name in enumerate(self.names or ()) if pattern.fullmatch(name.strip())]
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether it holds words, rather than numbers that may be damaged or missing."""
+        cells = set() if np.isfinite(self.values).any() else set(self.text)
+        return not all(map(MISSING.fullmatch, cells)) and not any(map(FORMATTED.fullmatch, cells))
 
-    def find(self, column: str | int, option: str, several: bool = False) -> list[int]:
-        """Look a column up by name, or else by its position in the file."""
-        found = [j for j, name in enumerate(self.names or ()) if column in (name, name.strip())]
-        if not found and re.fullmatch(r"-?\d+", str(column)):
-            k = int(column)
-            at = self.columns[k] if -len(self.columns) <= k < 0 else f"column {k}"
-            found = [j for j, place in enumerate(self.columns) if place in (at, f"line {k}")]
-        if not found:
-            titles = listing(map(self.title, range(len(self.columns))))
-            raise ValueError(f"{option}={column!r} is not among {titles}")
-        if found[1:] and not several:
-            raise ValueError(f"{option}={column!r} names {len(found)} columns; give a position")
-        return found
+    @cached_property
+    def is_whole(self) -> bool:
+        return is_whole(self.values)
+
+    @cached_property
+    def distinct(self) -> int:
+        return len(np.unique(self.values) if self.is_whole else set(self.text))
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the values could be classes: each is seen twice on average."""
+        return 1 < self.distinct <= (len(self.rows) + 1) // 2
+
+    def divides_like(self, classes: Any) -> bool:
+        return len({*zip(self.text, classes, strict=True)}) == self.distinct == len({*classes})
 
 
-def read_sheet(
-    path: Path, encoding: str, delimiter: str | None = None, decimal: str = ".", skip_rows: int = 0
-) -> Sheet:
-    """Read every row and column that is not wholly blank."""
-    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and len(delimiter) != 1:
-        raise ValueError("delimiter= must be one character or 'tab'")
-    if decimal not in (".", ",") or skip_rows < 0:
-        raise ValueError("decimal= must be '.' or ',', and skip_rows= must not be negative")
-    check_size(path.stat().st_size, MAX_TABLE_BYTES, "bytes of text")
-    try:
-        lines = path.read_text(encoding).split("\n")
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"cannot decode the text ({error}); give encoding=") from error
-    start = next((i for i in range(skip_rows, len(lines)) if lines[i].strip()), None)
-    if start is None:
-        raise ValueError("the table is empty")
-    lines = lines[start:]
-    unquoted = re.sub(r'"[^"]*"', "q", "\n".join(lines[:20])).split("\n")
-    sep = delimiter or max("\t;,", key=unquoted[0].count)
-    widths = [line.count(sep) + 1 for line in unquoted if line.strip()]
-    if widths[0] == 1:
-        raise ValueError(
-            f"line {start + 1} has one cell; give delimiter=, or skip_rows= for a title"
-        )
-    if set(widths[1:]) == {widths[0] + 1} and not unquoted[1].endswith(sep):
-        lines[0] = sep + lines[0]  # R writes no header cell above its row names
-    check_size(len(lines) * widths[0], MAX_TABLE_CELLS, "cells of text")
-    try:
-        cells = pd.read_csv(
-            io.StringIO("\n" * start + "\n".join(lines)),
-            sep=sep,
-            header=None,
-            skiprows=start,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        ).to_numpy()
-    except pd.errors.ParserError as error:
-        raise ValueError(f"{str(error).strip()}; check delimiter= and skip_rows=") from error
+def as_columns(cells: np.ndarray, skipped: int, decimal: str) -> list[Column]:
+    """The columns of a grid of text, without the rows and columns that are wholly blank."""
 
     def number(cell: str) -> float:
         if "_" in cell or (decimal == "," and "." in cell):
@@ -114,11 +87,109 @@ def read_sheet(
         except ValueError:
             return math.nan
 
-    values = np.fromiter(map(number, cells.flat), float, cells.size).reshape(cells.shape)
-    rows = np.array([f"line {start + i + 1}" for i in range(len(cells))], dtype=object)
-    columns = np.array([f"column {j + 1}" for j in range(cells.shape[1])], dtype=object)
-    filled = cells != ""
-    if filled.any(axis=1).sum() < 2:
-        raise ValueError("the table has fewer than two rows")
-    sheet = Sheet(cells, values, rows, columns)
-    return sheet.take(filled.any(axis=1), np.flatnonzero(filled.any(axis=0)).tolist())
+    kept = np.flatnonzero((cells != "").any(axis=1))
+    rows = np.array([f"line {skipped + i + 1}" for i in kept], dtype=object)
+    filled = ((j, text) for j, text in enumerate(cells[kept].T, 1) if any(text))
+    return [Column(t, np.fromiter(map(number, t), float), rows, f"column {j}") for j, t in filled]
+
+
+def transposed(columns: list[Column], names: list[Any] | None) -> list[Column]:
+    cells, values = np.array([c.cells for c in columns]), np.array([c.values for c in columns])
+    places = np.array([c.place for c in columns], dtype=object)
+    parts = zip(cells.T, values.T, columns[0].rows, names or [None] * len(cells.T), strict=True)
+    return [Column(text, numbers, places, line, name) for text, numbers, line, name in parts]
+
+
+def find(columns: list[Column], options: Any, option: str) -> list[Column]:
+    """Look up the columns that an option gives: by name, or else by position in the file."""
+    given, several, result = getattr(options, option), option.endswith("columns"), []
+    for wanted in [] if given in (None, "") else given.split(",") if several else [given]:
+        found = [c for c in columns if isinstance(wanted, str) and c.name == wanted.strip()]
+        if not found and re.fullmatch(r" *-?\d+ *", str(wanted)):
+            k = int(wanted)
+            found = [c for c in columns if c.place in (f"column {k}", f"line {k}")]
+            found = [columns[k]] if -len(columns) <= k < 0 else found
+        if not found:
+            raise ValueError(f"{option}={wanted!r} is not among {listing(columns)}")
+        if found[1:] and not several:
+            raise ValueError(f"{option}={wanted!r} names {len(found)} columns; give a position")
+        result += found
+    return result
+
+
+def _split(text: str, skip_rows: int, delimiter: str | None, decimal: str) -> list[Column]:
+    lines = text.rstrip("\n").split("\n")
+    blank = f' \t,;"{delimiter or ""}'
+    start = next((i for i in range(skip_rows, len(lines)) if lines[i].strip(blank)), None)
+    if start is None:
+        raise ValueError("the table is empty")
+    lines = lines[start:]
+    head = [*filter(str.strip, re.sub(r'"[^"]*"', "q", "\n".join(lines[:20])).split("\n"))]
+    found = Counter(s for s in "\t;," for line in head if s in line)
+    sep = delimiter or max(found, key=found.__getitem__, default=" ")
+    widths = [len(line.split(None if sep == " " else sep)) for line in head]
+    if widths[0] == 1:
+        raise ValueError(f"line {start + 1} has one cell; give delimiter= or skip_rows=")
+    if sep == " " and lines[0].startswith("# "):
+        lines[0] = lines[0][2:]  # NumPy's mark of a header
+    elif set(widths[1:]) == {widths[0] + 1} and not head[1].endswith(sep):
+        lines[0] = '""' + sep + lines[0]  # R writes no header cell above its row names
+    check_size(len(lines) * widths[0], MAX_TABLE_CELLS, "cells of text")
+    stream = io.StringIO("\n" * start + "\n".join(lines))
+    layout = {"sep": r"\s+" if sep == " " else sep, "skiprows": start, "skip_blank_lines": False}
+    with reading("not a table", "; look for a stray quote, or give delimiter= or skip_rows="):
+        frame = pd.read_csv(stream, skipinitialspace=True, low_memory=False, **layout, **AS_WRITTEN)
+    for i, row in enumerate(frame.to_numpy() if len(frame) < len(lines) else ()):
+        if any("\n" in cell and cell.count(sep) >= len(row) - 1 for cell in row):
+            raise ValueError(f"a stray quote on line {start + i + 1} runs on into the next row")
+    return as_columns(frame.to_numpy(), start, decimal)
+
+
+def _text(path: Path, options: Any) -> tuple[list[Column], int]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    encoding, decimal = options.encoding or "utf-8-sig", options.decimal or "."
+    with reading("unreadable text", "; see encoding="), opener(path, "rt", encoding=encoding) as f:
+        text = f.read(MAX_TABLE_BYTES + 1)
+    check_size(len(text), MAX_TABLE_BYTES, "or more characters")
+    if gct := re.match(r"#1\.2\s+(\d+)\s+(\d+)", text):
+        table = _split(text, 2, "\t", decimal)
+        if (len(table[0].rows) - 1, len(table) - 2) != (int(gct[1]), int(gct[2])):
+            raise ValueError(f"the table is not the {gct[1]} genes by {gct[2]} samples of line 2")
+        return table, 2
+    if "!series_matrix_table_begin" in text:
+        if "!series_matrix_table_end" not in text:
+            raise ValueError("the file is cut short: it lacks the line !series_matrix_table_end")
+        return _split(re.sub(r"(?m)^!.*", "", text), 0, "\t", decimal), 1
+    delimiter = DELIMITERS.get(options.delimiter, options.delimiter)
+    if delimiter is not None and len(delimiter) != 1:
+        raise ValueError("delimiter= must be one character, 'tab' or 'space'")
+    return _split(text, options.skip_rows or 0, delimiter, decimal), 0
+
+
+def _workbook(path: Path, options: Any, notes: list[str]) -> list[Column]:
+    """The sheet that is named, or else the only one with a table."""
+    skip, decimal = options.skip_rows or 0, options.decimal or "."
+    with reading("not a readable workbook"), warnings.catch_warnings(action="ignore"):  # of styles
+        pages = pd.read_excel(path, sheet_name=None, **AS_WRITTEN)
+
+    def text(cell: Any) -> str:
+        return str(cell).replace(".", decimal) if isinstance(cell, float) else str(cell).strip()
+
+    tables = {k: as_columns(p.map(text).to_numpy()[skip:], skip, decimal) for k, p in pages.items()}
+    found = [k for k, table in tables.items() if table[1:] and options.sheet in (None, k)]
+    found = [k for k in found if any(np.isfinite(c.values).any() for c in tables[k])] or found
+    if len(found) != 1:
+        raise ValueError(f"give sheet=, one that holds a table, among {listing(map(repr, tables))}")
+    notes.append(f"sheet {found[0]!r} of {listing(map(repr, tables))}")
+    return tables[found[0]]
+
+
+def read_columns(path: Path, options: Any, notes: list[str]) -> tuple[list[Column], int]:
+    """The table and, in a format with genes in rows, how many of its columns describe them."""
+    if options.decimal not in (None, ".", ",") or (options.skip_rows or 0) < 0:
+        raise ValueError("decimal= must be '.' or ',', and skip_rows= must not be negative")
+    check_size(unpacked_size(path), MAX_TABLE_BYTES, "bytes of text")
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    if getattr(options, other := "delimiter" if is_workbook else "sheet") is not None:
+        raise ValueError(f"{other}= does not apply to this kind of input")
+    return (_workbook(path, options, notes), 0) if is_workbook else _text(path, options)

@@ -1,261 +1,191 @@
-"""CSV and TSV tables: tell features, labels and ids apart, and join a second file of labels."""
+"""Tables: tell features, labels and ids apart, and join a second file of labels."""
 
 import re
-import unicodedata
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from .dataset import Dataset, as_labels, class_like, is_whole, listing
-from .sheet import Sheet, read_sheet
+from .dataset import MISSING, Dataset, checked_labels, is_whole, listing, reading
+from .sheet import Column, find, read_columns, transposed
 
-LABEL = re.compile(
-    r"(.*[ _.])?(labels?|class)([ _.]?(id|name))?|target|gnd|category|group|diagnosis", re.I
-)
-ID = re.compile(
-    r"|#|unnamed: \d+|index|idx|no\.?|nr\.?|(.*[ _.])?id|id_ref|.*accession.*"
-    r"|(sample|patient|subject|row|case)[ _.]?(id|name|no\.?|number)?",
-    re.I,
-)
-GENE = re.compile(r"(gene|probe|feature)s?[ _.]?(id|name|symbol|description)?|id_ref", re.I)
-MISSING = re.compile(r"|na|n/a|nan|null|none|[-?.]|#[a-z/0]+[!?]?|[+-]?inf", re.I)
-FORMATTED = re.compile(r"[-+(<>$€£'\s]*\d[\d.,'’\s]*(e[+-]?\d+)?[-%)€]?", re.I)  # 1,5  $3  12%
+OPTIONS = r"(?!resize|.*_variable).*"
+LABEL = r"(.* )?(labels?|class)( ?(id|name))?|target|gnd|category|group|diagnosis|outcome"
+ID = r"(.* )?id|id ref|.*accession.*|(sample|patient|subject|case) ?(id|name|no ?|number)?"
+INDEX = r"#|unnamed: \d+|index|idx|(no|nr) ?|row ?(id|name|no ?|number)?"
+GENE = r"(gene|probe|feature)s? ?(set ?)?(id|name|symbol|description)?|hugo symbol|id ref"
+SETTLE = "give id_column=, drop_columns= or keep_columns="
 TOTAL = re.compile(r"(grand )?totals?:?|sum|mean|average", re.I)
 
 
-def _is_text(sheet: Sheet, j: int) -> bool:
-    """Whether a column holds words, rather than numbers that may be damaged or missing."""
-    if np.isfinite(sheet.values[:, j]).any():
-        return False
-    cells = set(sheet.text(j))
-    return not all(map(MISSING.fullmatch, cells)) and not any(map(FORMATTED.fullmatch, cells))
-
-
-def _repeats(sheet: Sheet, j: int) -> int:
-    return len(sheet.rows) - len(set(sheet.text(j)))
-
-
-def _has_header(sheet: Sheet) -> bool:
-    first, body = sheet.values[0], sheet.with_header()
-    if body.named(LABEL) or body.named(GENE) or any(sheet.cells[0, j] for j in body.named(ID)):
+def _has_header(table: list[Column], body: list[Column]) -> bool:
+    """Words above numbers are names. A row of numbers is data, unless no other is like it."""
+    numeric = [c for c, rest in zip(table, body, strict=True) if np.isfinite(rest.values).any()]
+    words = [np.isnan(c.values[0]) and not MISSING.fullmatch(c.cells[0]) for c in numeric or table]
+    corner = not body[0].name and (body[0].is_text or body[0].is_whole) and not body[0].repeats
+    named = (c.is_named(f"{LABEL}|{ID}|{GENE}") and c.name not in c.text for c in body)
+    if np.mean(words) > 0.5 or corner or any(named):
         return True
-    numeric = np.isfinite(body.values).any(axis=0)
-    words = np.array([not MISSING.fullmatch(c.strip()) for c in sheet.cells[0]]) & np.isnan(first)
-    if not numeric.any() or 2 * words[numeric].sum() > numeric.sum():
-        return True
-    named_rows = (not numeric[0] or is_whole(body.values[:, 0])) and _repeats(body, 0) == 0
-    if sheet.cells[0, 0] == "" and named_rows:
-        return True  # the blank corner above row names
-    # A row of numbers is still suspect if it counts up, or lacks the others' decimals or classes.
-    top, rest = first[numeric], body.values[:, numeric]
-    counts = len(top) > 1 and top[0] in (0, 1) and (np.diff(top) == 1).all()
-    rounder = len(top) > 2 and is_whole(top) and not is_whole(rest.T).any()
-    texts = [sheet.text(j) for j in np.flatnonzero(~numeric).tolist()]
-    lone = any(t[0] not in t[1:] and 2 * len(set(t[1:])) < len(t) for t in texts)
-    if np.isnan(top).any() or counts or rounder or lone:
-        raise ValueError(f"cannot tell if {sheet.rows[0]} is a header; give header= or skip_rows=")
+    rows = np.array([c.values for c in numeric or table]).T
+    traits = [[is_whole(row) for row in rows], [(np.diff(row) > 0).all() for row in rows]]
+    lone = any(c.is_text and c.repeats and c.name not in c.text for c in body)
+    if lone or np.isnan(rows[0]).any() or any(has[0] and not any(has[1:]) for has in traits):
+        line = table[0].rows[0]
+        raise ValueError(f"cannot tell if {line} is a header; give header= or skip_rows=")
     return False
 
 
-def _id_columns(sheet: Sheet, free: list[int]) -> list[int]:
-    """The columns that name or number the rows, the likeliest source of ids first."""
-    n, named = len(sheet.rows), set(sheet.named(ID))
-    names, whole = sheet.names or [], is_whole(sheet.values)
-    # A column of fractions is a measurement, whatever its name ("NO", "index").
-    fractions = np.isfinite(sheet.values).all(axis=0) & ~whole
-    ids = [j for j in free if j in named and (j == 0 or names[j]) and not fractions[j]]
-    ids.sort(key=lambda j: not names[j])
-    ids += [j for j in free if _is_text(sheet, j) and not _repeats(sheet, j)]
-    if n > 3:
-        counts = (np.diff(sheet.values, axis=0) == 1).all(axis=0) & np.isin(sheet.values[0], (0, 1))
-        counts[0] = (np.diff(np.sort(sheet.values[:, 0])) == 1).all()
-        ids += [j for j in free if counts[j]]
-        if not ids and 0 in free and whole[0] and whole.mean() <= 0.5 and not _repeats(sheet, 0):
-            raise ValueError(
-                f"{sheet.title(0)} could hold ids; give id_column=1, or id_column='' to keep it"
-            )
-    return list(dict.fromkeys(ids))
+def _id_columns(free: list[Column], of_genes: bool) -> list[Column]:
+    """The columns that name or number the rows, the best source of names first."""
+    ids = [c for c in free if c.is_named(f"{ID}|{GENE}" if of_genes else ID)]
+    ids += [c for c in free if c.is_text and (of_genes or c.distinct > 0.8 * len(c.rows))]
+    ids.sort(key=lambda c: (of_genes and not c.is_text, -c.distinct))
+    whole, unnamed = [c for c in _without(free, ids) if c.is_whole], not ids
+    measured = 2 * len(whole) <= len(free)
+    for c in whole:  # with fractions a column is a measurement, even if it is called "NO"
+        n, first = len(c.rows), unnamed and c in free[: len(ids) + 1]
+        counts = (np.diff(np.sort(c.values) if first else c.values) == 1).all()
+        long = c.values.min() > 9999 and len({*map(len, c.text)}) == 1
+        if c.is_named(INDEX) or c.name == "" or (counts and n > (3 if first else 7)):
+            ids.append(c)
+        elif n > 3 and c.distinct > 0.8 * n and sum([first, long, measured]) > 1:
+            raise ValueError(f"{c} could hold ids or dates; {SETTLE}")
+    for c in (c for c in _without(free, ids) if c.name == "" and not c.is_text):
+        raise ValueError(f"{c} has no name, or a formula that was never calculated; {SETTLE}")
+    return ids
 
 
-def _label_column(sheet: Sheet, free: list[int], notes: list[str]) -> int | None:
-    """Find the labels by name, or as the one text column; stop where numbers could be labels."""
-    marks, allowed = class_like(sheet.values), set(free)
-    found = [j for j in sheet.named(LABEL) if j in allowed]
-    if not found and not sheet.named(re.compile("x", re.I)):
-        found = [j for j in sheet.named(re.compile("y", re.I)) if is_whole(sheet.values[:, j])]
-    by_name = bool(found)
-    found = found or [j for j in free if _is_text(sheet, j) and len(set(sheet.text(j))) > 1]
-    suspects = [j for j in free if marks[j]]
-    if 2 * len(suspects) > len(free):  # counts or pixels: only the ends stand out
-        suspects = [j for j in suspects if j in (free[0], free[-1])]
-    if found[1:] or (suspects and not found):
+def _label_column(free: list[Column], named: list[Column], notes: list[str]) -> list[Column]:
+    """The column named as labels, or else the only one that could hold them, if it is text."""
+    found = named or [c for c in free if c.is_text and c.distinct > 1]
+    coded = [c for c in _without(free, found) if c.is_whole and c.repeats]
+    if found:  # counts, pixels and the same classes again are no second choice
+        coded = [c for c in coded if c.distinct <= 20 and 2 * len(coded) <= len(free)]
+        coded = [c for c in coded if not c.divides_like(found[0].text)]
+    if named and not named[0].is_named("group|category|.+ class"):
+        notes += [f"not taken as labels: {listing(coded)}"] if coded else []
+        coded = []
+    rivals = [c for c in found[1:] if c.is_text or not c.divides_like(found[0].text)]
+    if coded or rivals or (found and not named and not found[0].repeats):
         raise ValueError(
-            f"{listing(map(sheet.title, found or suspects))} could hold labels; give label_column= "
-            "or unlabelled= (or samples_in='columns' if each row is a feature)"
+            f"{listing(found + coded)} could hold labels; give label_column= or unlabelled= "
+            "(or samples_in='columns' if each row is a feature)"
         )
-    if suspects and not by_name:
-        notes.append(f"could be labels, kept as features: {listing(map(sheet.title, suspects))}")
-    return found[0] if found else None
+    return found[:1]
 
 
-def _labels(sheet: Sheet, j: int) -> np.ndarray:
-    cells = [unicodedata.normalize("NFC", cell) for cell in sheet.text(j)]
-    numeric = np.isfinite(sheet.values[:, j])
-    for i, cell in enumerate(cells):
-        if not cell or (MISSING.fullmatch(cell) and numeric.any()):
-            raise ValueError(f"{sheet.place(i, j)}: the label is missing")
-    spellings: dict[str, str] = {}
-    for i, cell in enumerate(cells):
-        if len(cell) > 1 and spellings.setdefault(cell.lower(), cell) != cell:
-            other = spellings[cell.lower()]
-            raise ValueError(
-                f"{sheet.place(i, j)}: labels {cell!r} and {other!r} differ only in case"
-            )
-    return as_labels(cells)
+def _copies(features: list[Column], y: Any) -> list[Column]:
+    """The columns that give the labels again: as numbers, or as a 0/1 column named for a class."""
+    coded, y = [c for c in features if c.is_whole and c.repeats], np.array(y, dtype=str)
+    if len(coded) > 100:  # among so many counts, some follow the classes by nature
+        coded = [c for c in coded if c in (features[0], features[-1]) and len(y) > 12]
+    ways = {c: [y] + [y == k for k in set(y) if (c.name or "").endswith(k)] for c in coded}
+    return [c for c in coded if any(c.divides_like(classes) for classes in ways[c])]
 
 
-def _join(
-    ids: list[str], sheet: Sheet, label: str | int | None, key: str | int | None, notes: list[str]
-) -> np.ndarray:
-    """Look up each sample's label by its id."""
-    wanted = set(ids)
-    if len(wanted) < len(ids):
-        twice = listing(repr(i) for i, count in Counter(ids).items() if count > 1)
-        raise ValueError(f"sample ids repeat: {twice}; check id_column= and skip_rows=")
-    if not wanted & {cell.strip() for cell in sheet.cells[0]}:
-        sheet = sheet.with_header()
-    columns = range(len(sheet.columns))
-    keys = list(columns) if key is None else sheet.find(key, "label_id_column")
-    hits = {j: len(wanted & set(sheet.text(j))) for j in keys}
-    k, *ties = (j for j in keys if hits[j] == max(hits.values()))
-    if hits[k] < len(ids):
-        raise ValueError(
-            f"no label for samples {listing(map(repr, sorted(wanted - set(sheet.text(k)))))}; "
-            "check samples_in=, id_column= and drop_columns="
-        )
-    if any(sheet.text(j) != sheet.text(k) for j in ties):
-        titles = listing(map(sheet.title, [k, *ties]))
-        raise ValueError(f"{titles} could each hold the ids; give label_id_column=")
-    found = (
-        sheet.named(LABEL) or list(columns) if label is None else sheet.find(label, "label_column")
-    )
-    found = [j for j in found if j != k]
-    if len(found) != 1:
-        titles = listing(map(sheet.title, columns))
-        raise ValueError(f"choose the labels among {titles} with label_column=")
-    row: dict[str, int] = {}
-    labels = sheet.text(found[0])
-    for i, sample in enumerate(sheet.text(k)):
-        if labels[row.setdefault(sample, i)] != labels[i] and sample in wanted:
-            raise ValueError(f"{sheet.rows[i]} gives sample {sample!r} a second label")
-    notes.append(f"labels: {sheet.title(found[0])} of the label file, joined on {sheet.title(k)}")
+def _join(ids: list[str] | None, options: Any, notes: list[str]) -> np.ndarray:
+    """Look up each sample's label in the label file by its id."""
+    if ids is None:
+        raise ValueError("label_file= is joined by sample id; give id_column= or samples_in=")
+    if twice := [repr(sample) for sample, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"sample ids repeat: {listing(twice)}; check id_column= and skip_rows=")
+    plain = SimpleNamespace(**dict.fromkeys(vars(options)) | {"encoding": options.encoding})
+    table, wanted = read_columns(Path(options.label_file), plain, notes)[0], set(ids)
+    table = table if wanted & {c.text[0] for c in table} else [c.below_header() for c in table]
+    keys = find(table, options, "label_id_column") or table
+    key = min(keys, key=lambda c: len(wanted - set(c.text)))
+    if absent := sorted(wanted - set(key.text)):
+        hint = "check samples_in=, id_column= and drop_columns="
+        raise ValueError(f"no label for samples {listing(map(repr, absent))}; {hint}")
+    if ties := [c for c in keys if wanted <= set(c.text) and c.text != key.text]:
+        raise ValueError(f"{listing([key, *ties])} could each hold the ids; give label_id_column=")
+    named = find(table, options, "label_column") or [c for c in table if c.is_named(LABEL)]
+    if len(found := [c for c in named or table if c is not key]) != 1:
+        raise ValueError(f"choose the labels among {listing(table)} with label_column=")
+    labels, row = found[0], dict[str, int]()
+    for i, sample in enumerate(key.text):
+        if labels.text[row.setdefault(sample, i)] != labels.text[i] and sample in wanted:
+            raise ValueError(f"{key.rows[i]} gives sample {sample!r} a second label")
+    notes.append(f"labels: {labels} of the label file, joined on {key}")
     if spare := [sample for sample in row if sample not in wanted]:
         notes.append(f"{len(spare)} labels without a sample: {listing(spare)}")
-    matched = sheet.take(np.array([row[sample] for sample in ids]))
-    return _labels(matched, found[0])
+    return checked_labels(labels.cells[[row[k] for k in ids]], lambda i: labels.at(row[ids[i]]))
 
 
-def read_table(
-    path: Path,
-    unlabelled: bool,
-    samples_in: str | None = None,
-    label_column: str | int | None = None,
-    id_column: str | int | None = None,
-    drop_columns: str | None = None,
-    label_file: str | Path | None = None,
-    label_id_column: str | int | None = None,
-    header: bool | None = None,
-    skip_rows: int = 0,
-    delimiter: str | None = None,
-    decimal: str = ".",
-    encoding: str = "utf-8-sig",
-) -> Dataset:
-    if label_id_column is not None and label_file is None:
-        raise ValueError("label_id_column= needs label_file=")
-    sheet = read_sheet(path, encoding, delimiter, decimal, skip_rows)
-    if header is None:
-        refs = {c for c in (label_column, id_column) if isinstance(c, str) and not c.isdigit()}
-        header = bool(refs & set(sheet.cells[0]) - {""}) or (
-            label_file is not None and samples_in == "columns"
-        )
-        header = header or _has_header(sheet)
-    sheet = sheet.with_header() if header else sheet
-    notes = [] if header else ["no header: the first row is data"]
-    if any(TOTAL.fullmatch(c.strip()) and (sheet.cells == c).sum() == 1 for c in sheet.cells[-1]):
-        raise ValueError(f"{sheet.rows[-1]} is a summary, not data; remove it")
-    if samples_in is None and 0 in sheet.named(GENE):
-        raise ValueError(f"the rows look like features ({sheet.title(0)}); give samples_in=")
+def _without(columns: list[Column], others: list[Column]) -> list[Column]:
+    unwanted = set(others)
+    return [c for c in columns if c not in unwanted]
 
-    drops = drop_columns.split(",") if drop_columns else []
-    taken = {j for name in drops for j in sheet.find(name.strip(), "drop_columns", several=True)}
-    label = None
-    if label_column is not None and label_file is None and samples_in != "columns":
-        (label,) = sheet.find(label_column, "label_column")
-    free = [j for j in range(len(sheet.columns)) if j not in taken and j != label]
-    if id_column is None:
-        named = sheet.named(LABEL)
-        keys = sheet.named(GENE) if samples_in == "columns" else []
-        keys = _id_columns(sheet, [j for j in free if j not in named + keys]) + keys
-        if samples_in == "columns":  # names may repeat, but distinct words make the best ones
-            ids_by_name = sheet.named(ID)
-            keys += [j for j in free[:1] if _is_text(sheet, j)]
-            keys.sort(
-                key=lambda j: (not _is_text(sheet, j), _repeats(sheet, j), j not in ids_by_name)
-            )
-    else:
-        keys = [] if id_column == "" else sheet.find(id_column, "id_column")
-    free = [j for j in free if j not in keys]
-    ids = sheet.text(keys[0]) if keys else None
-    if keys:
-        role = "feature names" if samples_in == "columns" else "sample ids"
-        notes.append(f"{role}: {sheet.title(keys[0])}")
 
-    def report(kept: list[int | None], what: str) -> None:
-        if out := sorted(set(range(len(sheet.columns))) - {j for j in kept if j is not None}):
-            notes.append(f"{what} left out ({len(out)}): {listing(map(sheet.title, out), 30)}")
+def _body(table: list[Column], header: bool | None, notes: list[str]) -> list[Column]:
+    body = [c.below_header() for c in table]
+    if not (_has_header(table, body) if header is None else header):
+        body = table
+        notes.append("no header: the first row is data")
+    if not len(body[0].rows):
+        raise ValueError("the table has a header but no rows")
+    if any(TOTAL.fullmatch(c.cells[-1].strip()) and c.text.count(c.text[-1]) == 1 for c in body):
+        raise ValueError(f"{body[0].rows[-1]} is a summary, not data; remove it")
+    return body
 
-    what = "columns"
-    if samples_in == "columns":
-        free = [j for j in free if not _is_text(sheet, j)]
-        report([*free, *keys[:1]], what)
-        ids = [sheet.names[j].strip() for j in free] if sheet.names else None
-        names = list(sheet.cells[:, keys[0]]) if keys else None
-        part = sheet.take(slice(None), free)
-        sheet = Sheet(part.cells.T, part.values.T, part.columns, part.rows, names)
-        free, keys, what = list(range(len(sheet.columns))), [], "rows"
-        if label_column is not None and label_file is None:
-            (label,) = sheet.find(label_column, "label_column")
-    if label is None and label_file is None and not unlabelled:
-        label = _label_column(sheet, free, notes)
-    skip = {label, *sheet.named(LABEL)}
-    features = [j for j in free if j not in skip and not _is_text(sheet, j)]
-    if not features or not len(sheet.rows):
+
+def _refuse_gaps(features: list[Column]) -> None:
+    if not features:
         raise ValueError("no numeric columns; check delimiter=, decimal= and header=")
-    report([*features, label, *keys[:1]], what)
-
-    X = np.ascontiguousarray(sheet.values[:, features])
-    if not np.isfinite(X).all():
-        i, k = np.argwhere(~np.isfinite(X))[0]
-        cell = sheet.cells[i, features[k]]
+    for c in (c for c in features if not np.isfinite(c.values).all()):
+        cell = c.text[i := int(np.isfinite(c.values).argmin())]
         fix = "remove thousands separators or give decimal=','" if "," in cell else "mend it"
         raise ValueError(
-            f"{sheet.place(i, features[k])}: {repr(cell) if cell else 'an empty cell'} is not a "
-            f"number; {fix}, or see drop_columns=, id_column=, label_column= and skip_rows="
+            f"{c.at(i)}: {repr(cell) if cell else 'an empty cell'} is not a number; {fix}, "
+            "or see drop_columns=, id_column=, label_column= and skip_rows="
         )
-    y = None
-    if label_file is not None:
-        if ids is None:
-            raise ValueError("label_file= is joined by sample id; give id_column= or samples_in=")
-        try:
-            labels = read_sheet(Path(label_file), encoding)
-            y = _join(ids, labels, label_column, label_id_column, notes)
-        except ValueError as error:
-            raise ValueError(f"label file {label_file}: {error}") from error
-    elif label is not None:
-        y = _labels(sheet, label)
-        notes.append(f"labels: {sheet.title(label)}")
+
+
+def read(path: Path, options: Any) -> Dataset:
+    notes: list[str] = []
+    table, about_genes = read_columns(path, options, notes)
+    of_genes = options.samples_in == "columns" or (about_genes > 0 and not options.samples_in)
+    joined = options.label_file is not None
+    table = _body(table, True if about_genes or (of_genes and joined) else options.header, notes)
+    genes = [c for c in table[:3] if c.is_named(GENE) and (c is table[0] or c.is_text)]
+    if genes and not of_genes and options.samples_in is None:
+        raise ValueError(f"the rows look like features ({genes[0]}); give samples_in=")
+
+    keep = find(table, options, "keep_columns")
+    keys = find(table, options, "id_column") + table[:about_genes]
+    label = [] if of_genes or joined else find(table, options, "label_column")
+    free = _without(table, find(table, options, "drop_columns") + keep + keys + label)
+    if options.id_column != "" and not about_genes:
+        keys += _id_columns([c for c in free if not c.is_named(LABEL)], of_genes)
+    free, ids, out = _without(free, keys), keys[0].text if keys else None, {}
+    notes += [f"{'feature names' if of_genes else 'sample ids'}: {c}" for c in keys[:1]]
+    if of_genes:
+        samples = _without(table, _without(table, keep + [c for c in free if not c.is_text]))
+        out["columns"] = _without(table, samples + keys[:1])
+        table = free = transposed(samples, ids) if samples else []
+        ids, keep = [c.name for c in samples if c.name is not None] or None, []
+        label = [] if joined else find(table, options, "label_column")
+
+    named = [c for c in free if c.is_named(LABEL)]
+    if not any(c.is_named("x") for c in table):
+        named += [c for c in free if c.is_named("y") and c.is_whole]
+    features = [c for c in _without(free, named + label) if not c.is_text]
+    _refuse_gaps(features + keep)
+    if not (label or joined or options.unlabelled or about_genes):
+        label = _label_column(free, named, notes)
+    y = checked_labels(label[0].cells, label[0].at) if label else None
+    if joined:
+        with reading(f"no labels from {options.label_file}"):
+            y = _join(ids, options, notes)
     else:
-        notes.append("no labels")
-    names = [sheet.names[j] for j in features] if sheet.names else None
+        notes.append(f"labels: {label[0]}" if label else "no labels")
+    if y is not None or named:
+        features = _without(features, _copies(features, named[0].text if y is None else y))
+    features = _without(table, _without(table, features + keep))  # in the file's order
+    out["rows" if of_genes else "columns"] = _without(table, features + label + keys[:1])
+    notes += [f"{what} left out ({len(c)}): {listing(c, 30)}" for what, c in out.items() if c]
+    X = np.column_stack([c.values for c in features])
+    names = [c.name for c in features if c.name is not None] or None
     return Dataset(X, y, names, notes=tuple(notes), sample_ids=ids)
