@@ -107,7 +107,7 @@ def test_a_killed_sweep_resumes(tmp_path):
     visited = set()
     np.testing.assert_array_equal(squares(visited.add, tmp_path), np.arange(20) ** 2)
     jax.effects_barrier()
-    assert visited == set(range(11, 20))  # one stored point is checked
+    assert visited == set(range(12, 20))
 
 
 def spread_worker(directory):

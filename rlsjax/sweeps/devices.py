@@ -1,8 +1,7 @@
 """Running a chunk on the devices of every host."""
 
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,34 +10,8 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from rlsjax.core import memory
-from rlsjax.sweeps.jaxprs import is_key
-from rlsjax.sweeps.program import Job, Program, raw
-
-_BLOCK = 2**22  # how many entries of a sharded array come to the host at a time
-
-
-def _is_sharded(array: Any) -> bool:
-    return isinstance(array, jax.Array) and not array.sharding.is_fully_replicated
-
-
-def _automatic(array: Array) -> Array:
-    """A sharded array where it lies, on a mesh that leaves further layout to the compiler."""
-    sharding: Any = array.sharding
-    mesh = sharding.mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(sharding.mesh.shape))
-    return jax.device_put(array, jax.NamedSharding(mesh, sharding.spec))
-
-
-def host_blocks(array: Any) -> Iterator[np.ndarray]:
-    """The array's rows in order, on every host, without a whole copy on any device."""
-    if not _is_sharded(array) or array.is_fully_addressable:
-        yield np.asarray(array)
-        return
-    array = _automatic(array)
-    step = max(1, _BLOCK // max(1, math.prod(array.shape[1:])))
-    everywhere = jax.NamedSharding(array.sharding.mesh, jax.P())
-    take = jax.jit(lambda array, rows: array[rows], out_shardings=everywhere)
-    for start in range(0, len(array), step):
-        yield np.asarray(take(array, np.arange(start, min(start + step, len(array)))))
+from rlsjax.store.arrays import automatic, is_sharded, on_host
+from rlsjax.sweeps.program import Job, Program, too_large_to_copy, typed_like
 
 
 def data_mesh(job: Job) -> jax.sharding.Mesh | None:
@@ -46,11 +19,11 @@ def data_mesh(job: Job) -> jax.sharding.Mesh | None:
 
     All its devices then work on one box together.
     """
-    sharded: list[Any] = [array for array in job.inputs if _is_sharded(array)]
-    crowded = np.array([4 * sum(array.nbytes for array in sharded) > memory.device_memory()])
+    sharded: list[Any] = [array for array in job.inputs if is_sharded(array)]
+    crowded = np.array([too_large_to_copy(sharded)])
     if sharded:
         from_first_host([crowded])
-    return _automatic(sharded[0]).sharding.mesh if crowded[0] else None  # type: ignore[attr-defined]
+    return automatic(sharded[0]).sharding.mesh if crowded[0] else None
 
 
 @functools.lru_cache(maxsize=32)
@@ -80,7 +53,7 @@ def chunk_runner(
     """
     mesh = shared or jax.sharding.Mesh(jax.devices(), ("boxes",), (jax.sharding.AxisType.Auto,))
     inputs = [
-        _automatic(array) if shared and _is_sharded(array) else _replicate(array, mesh)
+        automatic(array) if shared and is_sharded(array) else _replicate(array, mesh)
         for array in job.inputs
     ]
     jitted, checked = _spread(job.program, mesh, shared is not None), False
@@ -103,12 +76,9 @@ def _replicate(array: Any, mesh: jax.sharding.Mesh) -> Array:
     everywhere = jax.NamedSharding(mesh, jax.P())
     if not mesh.is_multi_process:
         return jax.device_put(array, everywhere)
-    if is_key(array):
-        return jax.random.wrap_key_data(
-            _replicate(raw(array), mesh), impl=jax.random.key_impl(array)
-        )
-    whole = np.concatenate(list(host_blocks(array))) if array.ndim else np.asarray(array)
-    return jax.make_array_from_callback(array.shape, everywhere, lambda _: whole)
+    whole = on_host(array)
+    copy = jax.make_array_from_callback(whole.shape, everywhere, lambda _: whole)
+    return typed_like(array, copy)
 
 
 def from_first_host(arrays: Sequence[np.ndarray]) -> None:

@@ -1,17 +1,40 @@
 """What a sweep reads from a jaxpr: its identity, its constants, its memory and its dependencies."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
+
+from rlsjax.store.arrays import digest, is_key
+from rlsjax.store.fingerprint import fingerprint
+
+T = TypeVar("T")
+# Parameters that cannot change a value. A rule for `vmap` must agree with the function it batches.
+_UNUSED = {
+    **dict.fromkeys(("debug_callback", "debug_print"), frozenset({"callback", "logging_record"})),
+    "custom_vmap_call": frozenset({"rule"}),
+    "jit": frozenset({"name"}),
+}
 
 
-def is_key(value: Any) -> bool:
-    """Whether `value` holds typed random keys."""
-    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+def _per_jaxpr(read: Callable[..., T]) -> Callable[..., T]:
+    """Remember what was read from a jaxpr: those of jitted functions recur in call after call."""
+    known: weakref.WeakKeyDictionary[Any, dict[Any, T]] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(read)
+    def remembered(jaxpr: Any, *args: Any) -> T:
+        answers = known.setdefault(jaxpr, {})
+        if args not in answers:
+            answers[args] = read(jaxpr, *args)
+        return answers[args]
+
+    return remembered
 
 
 def with_constants_as_inputs(closed: Any) -> Any:
@@ -36,54 +59,98 @@ def _open(jaxpr: Any) -> Any:
     return getattr(jaxpr, "jaxpr", jaxpr)
 
 
-def signature(value: Any) -> Any:
-    """A hashable value that two jaxprs share only if they compute the same, constants included.
+@dataclasses.dataclass(frozen=True)
+class Structure:
+    """What two jaxprs share if they compute the same from the same `constants`.
 
-    It holds live objects, such as callbacks, so it means something in this process only.
+    It holds live objects, such as callbacks, so equality means something in this process only.
     """
-    if isinstance(value, tuple | list):
-        return tuple(map(signature, value))
-    if not isinstance(value, Jaxpr | ClosedJaxpr):
-        return value
-    jaxpr = _open(value)
+
+    parts: tuple[Any, ...]
+    constants: tuple[Any, ...] = dataclasses.field(compare=False)  # NumPy's may change in place
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self.parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self.parts,)
+
+    def content(self) -> str:
+        """The digest of the constants, as they are now."""
+        with jax.ensure_compile_time_eval():
+            return digest(c if is_key(c) else np.asarray(c) for c in self.constants)
+
+
+@_per_jaxpr
+def structure(closed: Any) -> Structure:
+    """A jaxpr's steps, with its variables numbered, and its arrays at any depth."""
+    jaxpr, constants = _open(closed), list(getattr(closed, "consts", ()))
     numbers: dict[Any, int] = {}
 
     def name(atom: Any) -> Any:
-        if isinstance(atom, Literal):
-            return atom.aval, _content(atom.val)
-        return atom.aval, numbers.setdefault(atom, len(numbers))
+        if not isinstance(atom, Literal):
+            return atom.aval, numbers.setdefault(atom, len(numbers))
+        if is_key(atom.aval) or np.ndim(atom.val):
+            constants.append(atom.val)
+            return atom.aval, None
+        return atom.aval, np.asarray(atom.val).tobytes()
 
-    def describe(equation: Any) -> Any:
+    def parameter(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return tuple(map(parameter, value))
+        if not isinstance(value, Jaxpr | ClosedJaxpr):
+            return value
+        constants.extend(structure(value).constants)
+        return structure(value)
+
+    def describe(equation: Any) -> _Step:
         params = equation.params
         if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
             params = {"call": params["call_jaxpr"]}  # the rules are new objects, and go unused
         atoms = tuple(map(name, [*equation.invars, *equation.outvars]))
-        return equation.primitive, atoms, signature(sorted(params.items()))
+        return _Step(equation.primitive, atoms, parameter(sorted(params.items())))
 
-    return (
-        tuple(map(_content, getattr(value, "consts", ()))),
-        tuple(map(name, [*jaxpr.constvars, *jaxpr.invars])),
-        tuple(map(describe, jaxpr.eqns)),
-        tuple(map(name, jaxpr.outvars)),
-    )
+    inputs = tuple(map(name, [*jaxpr.constvars, *jaxpr.invars]))
+    parts = inputs, tuple(map(describe, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
+    return Structure(parts, tuple(constants))
 
 
-def _content(constant: Any) -> Any:
-    if is_key(constant):
-        with jax.ensure_compile_time_eval():
-            constant = jax.random.key_data(constant)
-    return np.asarray(constant).tobytes()
+@dataclasses.dataclass(frozen=True)
+class _Step:
+    primitive: Primitive
+    atoms: tuple[Any, ...]
+    params: tuple[tuple[str, Any], ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        unused = _UNUSED.get(self.primitive.name, ())
+        params = [pair for pair in self.params if pair[0] not in unused]
+        return tuple, ((self.primitive.name, repr(self.atoms), params),)
 
 
-def constants(closed: Any) -> list[Any]:
-    """Every array that is closed over, at any depth, except scalars."""
-    jaxpr = _open(closed)
-    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    found = [*getattr(closed, "consts", ()), *(a.val for a in atoms if isinstance(a, Literal))]
-    inner = [c for equation in jaxpr.eqns for sub in _nested(equation) for c in constants(sub)]
-    return [c for c in found if is_key(c) or np.ndim(c)] + inner
+def lasting_digest(jaxpr: Any) -> str:
+    """What two jaxprs share, in any process with the same JAX, only if they compute the same.
+
+    Raises:
+        Opaque: If a callback reaches something that cannot be inspected.
+    """
+
+    def describe(value: Any) -> str | None:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            return lasting_digest(value)
+        # JAX's own descriptions of shapes and layouts print whole, and hold devices and caches.
+        layouts = jax.core.AbstractValue, jax.sharding.Sharding, jax.sharding.AbstractMesh
+        printed = *layouts, jax.sharding.Mesh, jax.P, jax.Device, np.dtype
+        return repr(value) if isinstance(value, printed) else None
+
+    found = structure(jaxpr)
+    return digest([fingerprint(found, describe), found.content()])
 
 
+@_per_jaxpr
 def peak_bytes(jaxpr: Any) -> int:
     """The most memory that intermediate values take at once, were none of them fused away."""
     jaxpr = _open(jaxpr)
@@ -104,7 +171,8 @@ def _bytes(variable: Any) -> int:
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
 
 
-def dependent_steps(jaxpr: Any, marked: Sequence[bool]) -> tuple[int, list[bool]]:
+@_per_jaxpr
+def dependent_steps(jaxpr: Any, marked: tuple[bool, ...]) -> tuple[int, list[bool]]:
     """How many steps depend on the marked inputs, and which outputs do."""
     jaxpr = _open(jaxpr)
     reached = {variable for variable, mark in zip(jaxpr.invars, marked, strict=True) if mark}
@@ -117,7 +185,7 @@ def dependent_steps(jaxpr: Any, marked: Sequence[bool]) -> tuple[int, list[bool]
         if any(inputs := marks(equation.invars)):
             steps, outputs = 1, [True] * len(equation.outvars)
             if equation.primitive.name == "jit":
-                steps, outputs = dependent_steps(equation.params["jaxpr"], inputs)
+                steps, outputs = dependent_steps(equation.params["jaxpr"], tuple(inputs))
             total += steps
             reached.update(v for v, mark in zip(equation.outvars, outputs, strict=True) if mark)
     return total, marks(jaxpr.outvars)

@@ -1,6 +1,7 @@
 """Cutting a grid into equal boxes."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,35 +36,58 @@ def lanes_that_fit(job: Job, devices: int) -> int:
     return max(1, min(device_memory() // 4 // devices // per_point, max(64, 2**28 // per_point)))
 
 
-def cut(job: Job, lanes: int, devices: int = 1) -> Boxes:
-    """Boxes of at most `lanes` points, and at least one for each device if the grid has enough.
+def cut(job: Job, wanted: np.ndarray, lanes: int, devices: int = 1) -> Boxes:
+    """Boxes that cover the `wanted` points of the grid, of which there must be some, and no other.
 
-    The axes on which the fewest steps depend stay whole, since the rest is shared along them.
+    They have at most `lanes` points, and there is one for each device if the points suffice. The
+    axes on which the fewest steps depend stay whole, since the rest is shared along them.
     """
-    shape, program = job.shape, job.program
+    program, axes = job.program, range(wanted.ndim)
+    shape = [len(np.unique(positions)) for positions in np.argwhere(wanted).T]
     steps = [
-        jaxprs.dependent_steps(program.jaxpr, [a == axis for a in program.axes])[0]
-        for axis in range(len(shape))
+        jaxprs.dependent_steps(program.jaxpr, tuple(a == axis for a in program.axes))[0]
+        for axis in axes
     ]
 
-    def divide(room: int) -> tuple[list[int], list[int]]:
-        sizes, counts = [1] * len(shape), list(shape)
-        for axis in sorted(range(len(shape)), key=lambda axis: (steps[axis], -axis)):
+    def divide(room: int) -> list[int]:
+        sizes = [1] * len(shape)
+        for axis in sorted(axes, key=lambda axis: (steps[axis], -axis)):
             sizes[axis] = _least_padding(shape[axis], room)
-            counts[axis] = math.ceil(shape[axis] / sizes[axis])
             room //= sizes[axis]
             if on_cpu() and sum(size > 1 for size in sizes) == _MOST_AXES:
                 break
-        return sizes, counts
+        return sizes
 
     total = math.prod(shape)
-    sizes, counts = divide(min(lanes, math.ceil(total / devices)))
-    if math.prod(counts) < devices:
-        sizes, counts = divide(min(lanes, max(1, total // devices)))
+    sizes = divide(min(lanes, math.ceil(total / devices)))
+    if math.prod(_counts(shape, sizes)) < devices:
+        sizes = divide(min(lanes, max(1, total // devices)))
+    tiles = [_tile(product, sizes, job.shape) for product in _products(wanted)]
+    indices = [np.concatenate([tile.indices[axis] for tile in tiles]) for axis in axes]
+    return Boxes(indices, np.concatenate([tile.points for tile in tiles]))
 
+
+def _counts(shape: Sequence[int], sizes: Sequence[int]) -> list[int]:
+    return [math.ceil(length / size) for length, size in zip(shape, sizes, strict=True)]
+
+
+def _products(mask: np.ndarray) -> list[list[np.ndarray]]:
+    """The true entries of a mask, as disjoint products of positions along each axis."""
+    if mask.all() or not mask.any():
+        return [[np.arange(length) for length in mask.shape]] if mask.all() else []
+    alike: dict[bytes, list[int]] = {}
+    for position, part in enumerate(mask):
+        alike.setdefault(part.tobytes(), []).append(position)
+    return [[np.array(rows), *rest] for rows in alike.values() for rest in _products(mask[rows[0]])]
+
+
+def _tile(product: list[np.ndarray], sizes: list[int], shape: tuple[int, ...]) -> Boxes:
+    counts = _counts([len(positions) for positions in product], sizes)
     indices, points = [], np.zeros((math.prod(counts), 1), np.int64)
-    for corner, size, length in zip(np.indices(counts), sizes, shape, strict=True):
-        index = np.minimum(corner.reshape(-1, 1) * size + np.arange(size), length - 1)
+    for corner, size, positions, length in zip(
+        np.indices(counts), sizes, product, shape, strict=True
+    ):
+        index = positions.take(corner.reshape(-1, 1) * size + np.arange(size), mode="clip")
         points = (points[:, :, None] * length + index[:, None, :]).reshape(len(points), -1)
         indices.append(index.astype(np.int32))
     return Boxes(indices, points)

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from rlsjax.core.checks import as_matrix, is_traced
+from rlsjax.core import memory
+from rlsjax.store.arrays import automatic, is_key, is_sharded, raw
 from rlsjax.sweeps import jaxprs
-from rlsjax.sweeps.jaxprs import is_key
+from rlsjax.sweeps.grid import Axis, as_array, as_axes, is_array, path_name
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,7 +30,8 @@ class Program:
 
     @functools.cached_property
     def _signature(self) -> Any:
-        return jaxprs.signature(self.jaxpr), self.axes
+        structure = jaxprs.structure(self.jaxpr)
+        return structure, structure.content(), self.axes
 
     def __hash__(self) -> int:
         return hash(self._signature)
@@ -68,133 +70,63 @@ class Job:
 
     program: Program
     inputs: list[Any]
-    args: list[Any]  # the leaves of `args`, static ones included
+    data: dict[str, Any]  # the arrays in `args`, by their paths
     closed_over: list[Any]
-    grid: dict[str, Any]
+    axes: list[Axis]
     shape: tuple[int, ...]
     result: Any
 
     def blank_outputs(self) -> list[jax.ShapeDtypeStruct]:
         """The shape of each output at one point, with keys as their raw data."""
-        return [jax.eval_shape(raw, leaf) for leaf in jax.tree.leaves(self.result)]
+        leaves = jax.tree.leaves(self.result)
+        return [jax.eval_shape(raw, leaf) if is_key(leaf) else leaf for leaf in leaves]
 
     def assemble(self, outputs: Sequence[Any]) -> Any:
         """`fn`'s pytree, from outputs that have one row per point."""
         likes, tree = jax.tree.flatten(self.result)
         leaves = [jax.device_put(leaf.reshape(self.shape + leaf.shape[1:])) for leaf in outputs]
-        return jax.tree.unflatten(tree, map(_typed_like, likes, leaves))
+        return jax.tree.unflatten(tree, map(typed_like, likes, leaves))
 
 
-def raw(array: Any) -> Any:
-    """An array that NumPy can hold: typed keys become their data."""
-    return jax.random.key_data(array) if is_key(array) else array
-
-
-def _typed_like(like: Any, array: Array) -> Array:
+def typed_like(like: Any, array: Array) -> Array:
     """The inverse of `raw`."""
     if not is_key(like):
         return array
     return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
 
 
+def too_large_to_copy(arrays: Sequence[Any]) -> bool:
+    """Whether a copy of those that are sharded would crowd a device."""
+    return 4 * sum(array.nbytes for array in arrays if is_sharded(array)) > memory.device_memory()
+
+
 def trace(fn: Callable[..., Any], grid: Mapping[str, Any], args: tuple[Any, ...]) -> Job:
     """Call `fn` once, on abstract values."""
-    if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
-        raise ValueError("grid must be a dict from argument names to the values to try.")
-    grid = {name: _as_axis(name, values) for name, values in grid.items()}
-    leaves, tree = jax.tree.flatten(args)
-    leaves = [_as_array("args", leaf) if _is_array(leaf) else leaf for leaf in leaves]
-    data = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
+    axes = as_axes(grid)
+    paths, tree = jax.tree.flatten_with_path(args)
+    leaves = [as_array("args", leaf) if is_array(leaf) else leaf for _, leaf in paths]
+    data = {i: leaf for i, leaf in enumerate(leaves) if is_array(leaf)}
 
     # A new function each time, so JAX's cache cannot supply values that `fn` used to close over.
     def point(data: dict[int, Array], values: list[Any]) -> Any:
         given = jax.tree.unflatten(tree, [data.get(i, leaf) for i, leaf in enumerate(leaves)])
         return fn(*given, **dict(zip(grid, values, strict=True)))
 
-    values = list(grid.values())
+    def abstract(array: Any) -> jax.ShapeDtypeStruct:
+        stays = is_sharded(array) and too_large_to_copy(list(data.values()))
+        sharding = automatic(array).sharding if stays else None
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+    values = [axis.values for axis in axes]
     closed, result = jax.make_jaxpr(point, return_shape=True)(
-        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), data),
+        jax.tree.map(abstract, data),
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), values),
     )
     jaxpr = jaxprs.with_constants_as_inputs(closed)
     shared = [*closed.consts, *data.values()]
     swept = [axis for axis, value in enumerate(values) for _ in jax.tree.leaves(value)]
     program = Program(jaxpr, (*[None] * len(shared), *swept))
-    shape = tuple(len(jax.tree.leaves(value)[0]) for value in values)
+    named = {f"{i} {path_name(paths[i][0])}": leaf for i, leaf in data.items()}
+    shape = tuple(axis.length for axis in axes)
     inputs = shared + jax.tree.leaves(values)
-    return Job(program, inputs, leaves, jaxprs.constants(closed), grid, shape, result)
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, jax.Array) or hasattr(value, "__array__") or hasattr(value, "toarray")
-
-
-def _as_array(name: str, value: Any, swept: bool = False) -> Any:
-    """A JAX array as it is; anything else as a NumPy array of a dtype that JAX would give it."""
-    if isinstance(value, jax.Array):
-        return value
-    if hasattr(value, "toarray"):
-        value = as_matrix(name, value)
-    if isinstance(value, list | tuple) and (is_traced(value) or any(map(is_key, value))):
-        return jnp.stack(value)
-    if np.ma.is_masked(value):
-        value = np.ma.filled(value.astype(float), np.nan)
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ValueError(f"The values of {name} must all have the same shape.") from None
-    if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)):
-        raise ValueError(
-            f"{name} must hold numbers or random keys, not {array.dtype}. A static setting cannot "
-            "be swept: loop over it in Python. Encode text labels as integers."
-        )
-    dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
-    with np.errstate(over="ignore"):  # a fit reports the infinity in its status
-        narrow = array.astype(dtype, copy=False)
-    if array.dtype.kind in "iu" and narrow is not array and (narrow != array).any():
-        raise ValueError(f"{name} holds integers too large for {narrow.dtype}.")
-    if array.dtype.kind == "f" and narrow is not array and _spoils_labels(array, narrow, swept):
-        raise ValueError(
-            f"{name} holds whole numbers that {narrow.dtype} would change or merge. Renumber "
-            "labels with np.unique(y, return_inverse=True); if rounding does no harm, cast to "
-            f"{narrow.dtype} first."
-        )
-    return narrow
-
-
-def _spoils_labels(array: np.ndarray, narrow: np.ndarray, swept: bool) -> bool:
-    """Whether narrowing alters a vector of whole numbers that could be labels.
-
-    Beyond the range of int32, values that all stay apart are settings, such as a list of penalties.
-    """
-    shape = array.shape[swept:]
-    if not array.size or not array.ndim or sum(length > 1 for length in shape) > 1:
-        return False
-    if np.prod(shape) == 1:  # single numbers need only stay apart
-        return bool((array == array.round()).all()) and len(np.unique(narrow)) < len(
-            np.unique(array)
-        )
-    given, rounded = (values.reshape(-1, max(shape)) for values in (array, narrow))
-    missing = ~np.isfinite(given)
-    changed = (given != rounded) & ~missing
-    changed &= ((given == given.round()) | missing).all(axis=1, keepdims=True)
-    ordered = np.sort(rounded, axis=1)
-    repeats = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1, keepdims=True)
-    return bool((changed & (repeats | (np.abs(given) < 2**31))).any())
-
-
-def _as_axis(name: str, values: Any) -> Any:
-    """One array whose first axis is swept, or a dict or NamedTuple of equally long ones."""
-    axis = jax.tree.map(
-        lambda leaf: _as_array(f"grid[{name!r}]", leaf, swept=True),
-        values,
-        is_leaf=lambda node: type(node) in (list, tuple),
-    )
-    shapes = [leaf.shape for leaf in jax.tree.leaves(axis)]
-    lengths = {shape[0] if shape else 0 for shape in shapes}
-    if len(lengths) != 1 or 0 in lengths:
-        raise ValueError(
-            f"grid[{name!r}] must hold one or more values along its first axis, as many in each of "
-            f"its arrays; got shapes {shapes}. Write a single value as [value]."
-        )
-    return axis
+    return Job(program, inputs, named, list(closed.consts), axes, shape, result)

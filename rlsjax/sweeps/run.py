@@ -1,6 +1,5 @@
 """`sweep`: the loop over chunks."""
 
-import json
 import math
 import os
 import sys
@@ -14,7 +13,7 @@ import numpy as np
 
 from rlsjax.core.checks import as_count, is_direct
 from rlsjax.core.memory import reserve
-from rlsjax.sweeps import identity, store
+from rlsjax.sweeps import identity, stored
 from rlsjax.sweeps.devices import chunk_runner, data_mesh, from_first_host, hosts_agree
 from rlsjax.sweeps.plan import Boxes, cut, lanes_that_fit
 from rlsjax.sweeps.program import Job, trace
@@ -44,7 +43,8 @@ def sweep(
         *args: Passed at every point. Arrays are traced; Python numbers and strings stay static.
         chunk_size: The most points that one device takes at a time. By default it follows from
             the device's memory. It changes results by rounding only.
-        directory: Store each chunk here as it finishes, and resume from those already there.
+        directory: Store each chunk here as it finishes, and compute only the points that are not
+            there yet. The axes may gain values from call to call.
         progress: Draw a progress bar on stderr.
 
     Returns:
@@ -52,7 +52,8 @@ def sweep(
         fit fails has that in its status, and leaves the others alone.
 
     Raises:
-        ValueError: If `directory` holds another sweep, or the job cannot fit in memory.
+        ValueError: If `directory` holds the results of other code, data or versions, or the job
+            cannot fit in memory.
 
     Example:
         >>> sweep(lambda x, a, b: a * x + b, {"a": [1, 2, 3], "b": [0, 10]}, np.ones(5)).shape
@@ -63,24 +64,25 @@ def sweep(
     total = math.prod(job.shape)
     size = total * sum(leaf.size * leaf.dtype.itemsize for leaf in job.blank_outputs())
     reserve(size, np.uint8, f"The result at {total:,} points", "return scores instead of models")
-    watched = directory is not None or progress
 
     if not is_direct(job.inputs):
-        if watched:
+        if directory is not None or progress:
             raise ValueError("directory and progress need a direct call, not jit, vmap or grad.")
-        return job.assemble(_in_trace(job, cut(job, lanes or lanes_that_fit(job, 1))))
+        boxes = cut(job, np.ones(job.shape, bool), lanes or lanes_that_fit(job, 1))
+        return job.assemble(_in_trace(job, boxes))
 
-    shared = data_mesh(job)
-    devices = 1 if shared else jax.device_count()
-    if lanes is None:
-        lanes = lanes_that_fit(job, jax.local_device_count())
-        if watched:
-            lanes = min(lanes, math.ceil(total / devices / _CHECKPOINTS))
-        agreed = np.array([lanes])
-        from_first_host([agreed])
-        lanes = int(agreed[0])
-    folder = None if directory is None else Path(directory)
-    return job.assemble(_on_host(job, cut(job, lanes, devices), shared, folder, progress))
+    done, outputs = stored.blank(identity.layout(job)["outputs"], total)
+    if jax.process_count() > 1 and not hosts_agree(identity.call(job, lanes, directory is None)):
+        raise ValueError("Every process must call sweep with the same grid, data and options.")
+    if directory is None:
+        _on_host(job, lanes, done, outputs, None, progress)
+        return job.assemble(outputs)
+    with identity.manifest(job, Path(directory)) as manifest:
+        writer = stored.Writer(Path(directory), job.axes)
+        _on_first_host(lambda: writer.open(manifest, done, outputs), writer.directory)
+        from_first_host([done, *outputs])
+        _on_host(job, lanes, done, outputs, writer, progress)
+    return job.assemble(outputs)
 
 
 def _in_trace(job: Job, boxes: Boxes) -> list[jax.Array]:
@@ -93,56 +95,51 @@ def _in_trace(job: Job, boxes: Boxes) -> list[jax.Array]:
 
 
 def _on_host(
-    job: Job, boxes: Boxes, shared: jax.sharding.Mesh | None, directory: Path | None, progress: bool
-) -> list[np.ndarray]:
-    devices, first_host = 1 if shared else jax.device_count(), jax.process_index() == 0
-    done, outputs = _start(job, boxes, directory)
-    run = chunk_runner(job, shared)
-
-    if directory is not None and done.any():
-        point = identity.telling_point(done, outputs)
-        position = zip(np.unravel_index(point, job.shape), boxes.indices, strict=True)
-        fresh = run([np.full((devices, index.shape[1]), at, np.int32) for at, index in position])
-        if not identity.same_result(job, [o[point] for o in outputs], [f[0] for f in fresh]):
-            raise store.another_run(directory, "a stored point comes out differently now")
-
+    job: Job,
+    lanes: int | None,
+    done: np.ndarray,
+    outputs: list[np.ndarray],
+    writer: stored.Writer | None,
+    progress: bool,
+) -> None:
+    """Fill in the points that are not `done`."""
+    first_host = jax.process_index() == 0
     show = _progress_bar(done) if progress and first_host else lambda: None
-    pending = np.flatnonzero(~done[boxes.points].all(axis=1))
-    for start in range(0, len(pending), devices):
-        chunk = np.resize(pending[start : start + devices], devices)  # spare devices repeat a box
-        results = run([index[chunk] for index in boxes.indices])
-        points, lanes = np.unique(boxes.points[chunk], return_index=True)
-        points, lanes = points[~done[points]], lanes[~done[points]]
-        results = [result[lanes] for result in results]
-        if directory is not None and first_host:
-            store.write_chunk(directory, points, results)
+    if done.all():
+        return
+    shared = data_mesh(job)
+    devices = 1 if shared else jax.device_count()
+    if lanes is None:
+        agreed = np.array([lanes_that_fit(job, jax.local_device_count())])
+        if writer or progress:
+            agreed = np.minimum(agreed, math.ceil((~done).sum() / devices / _CHECKPOINTS))
+        from_first_host([agreed])
+        lanes = int(agreed[0])
+    boxes, run = cut(job, ~done.reshape(job.shape), lanes, devices), chunk_runner(job, shared)
+    order = np.arange(len(boxes.points))
+    for start in order[::devices]:
+        chunk = np.resize(order[start : start + devices], devices)  # spare devices repeat a box
+        points, first = np.unique(boxes.points[chunk], return_index=True)
+        results = [result[first] for result in run([index[chunk] for index in boxes.indices])]
+        if writer and first_host:
+            writer.write(points, results)
         for output, result in zip(outputs, results, strict=True):
             output[points] = result
         done[points] = True
         show()
-    return outputs
 
 
-def _start(job: Job, boxes: Boxes, directory: Path | None) -> tuple[np.ndarray, list[np.ndarray]]:
-    """What is done so far, on every host. Only process 0 touches the directory."""
-    hosts = jax.process_count() > 1
-    manifest = identity.manifest(job) if hosts or directory else identity.layout(job)
-    call = json.dumps([manifest, boxes.points.shape, directory is None])
-    if hosts and not hosts_agree(store.digest([call])):
-        raise ValueError("Every process must call sweep with the same grid, data and options.")
-    done, outputs = store.blank(manifest)
-    if directory is not None:
-        failed = np.array([jax.process_index() == 0])
-        try:
-            if jax.process_index() == 0:
-                store.open_run(directory, manifest, done, outputs)
-                failed[0] = False
-        finally:
-            from_first_host([failed])  # or the others would wait for ever
-        if failed[0]:
-            raise ValueError(f"Process 0 could not use {directory}; its error says why.")
-        from_first_host([done, *outputs])
-    return done, outputs
+def _on_first_host(work: Callable[[], None], directory: Path) -> None:
+    """Only process 0 touches the directory, but all fail if it does."""
+    failed = np.array([jax.process_index() == 0])
+    try:
+        if jax.process_index() == 0:
+            work()
+            failed[0] = False
+    finally:
+        from_first_host([failed])  # or the others would wait for ever
+    if failed[0]:
+        raise ValueError(f"Process 0 could not use {directory}; its error says why.")
 
 
 def _progress_bar(done: np.ndarray) -> Callable[[], None]:

@@ -1,0 +1,1 @@
+"""Where sweeps, studies and models are kept, and how a result's origin is recognised."""
