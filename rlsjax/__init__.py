@@ -11,8 +11,9 @@ from rlsjax.cluster import Clustering, kmeans, spectral_cluster
 from rlsjax.core.info import ConvergenceWarning, History, Info, Status
 from rlsjax.graphs import neighbor_graph
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
+from rlsjax.models import load_model, save_model, transform
 from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
-from rlsjax.projection.embedding import Projection, fit_embedding, transform
+from rlsjax.projection.embedding import Projection, fit_embedding
 from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
 from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
 from rlsjax.projection.rlsdp import fit_rlsdp, prepare_rlsdp, solve_rlsdp
@@ -76,6 +77,7 @@ __all__ = [
     "lasso_code",
     "lasso_graph",
     "lasso_path",
+    "load_model",
     "lrr_graph",
     "lrsp_graph",
     "lrsp_path",
@@ -88,6 +90,7 @@ __all__ = [
     "ridge_classify",
     "ridge_code",
     "ridge_graph",
+    "save_model",
     "selection_frequency",
     "solve_ggefs",
     "solve_rlsdp",

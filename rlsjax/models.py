@@ -1,0 +1,143 @@
+"""Fitted models: applying them to new samples, and keeping them in files."""
+
+import os
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlsjax.core import checks
+from rlsjax.core.info import Matrix
+from rlsjax.projection import embedding
+from rlsjax.projection.embedding import Projection
+from rlsjax.selection.ranking import Selection
+from rlsjax.store import files
+from rlsjax.store.arrays import on_host
+
+FORMAT, VERSION = "rlsjax-model", 1
+_KINDS: dict[str, Any] = {"Projection": Projection, "Selection": Selection}
+ADVICE = "Copy it again, or fit the model again."
+
+
+def transform(model: Projection | Selection, X: Matrix, n_features: int | None = None) -> Any:
+    """Apply a fitted model to samples: (n, d) → (n, k).
+
+    A `Projection` scales X as its training data was, subtracts its mean and projects. A `Selection`
+    gives the selected columns, best first, with their values and dtype unchanged.
+
+    Args:
+        model: From any fit, or from `load_model`.
+        X: (n, d) samples.
+        n_features: How many of a selection's columns; static. By default those that the method
+            kept, whose score is not 0. A traced selection needs it.
+    """
+    if isinstance(model, Selection):
+        return _selected(model, checks.as_matrix("X", X), n_features)
+    if not isinstance(model, Projection):
+        raise _not_a_model(model)
+    if n_features is not None:
+        raise ValueError("n_features is for a Selection. Of a projection, take the first columns.")
+    return embedding.transform(model, X)
+
+
+def _selected(model: Selection, X: Any, n_features: int | None) -> Any:
+    d, traced = len(model.order), checks.is_traced(model)
+    if X.shape[1] != d:
+        raise ValueError(f"X has shape {X.shape}, but the model was fitted on {d} features.")
+    if checks.is_direct(X):
+        checks.raise_on_bad_values({"X": X})
+    if not traced and np.asarray(model.order).min() < 0:
+        raise ValueError("This selection's fit failed, so it ranks nothing; see its info.status.")
+    if n_features is None:
+        if traced:
+            raise ValueError("The selection is traced, so it cannot be counted: pass n_features=.")
+        if not (n_features := int(np.count_nonzero(np.asarray(model.scores)))):
+            raise ValueError("This selection kept no feature. Lower its penalty and fit it again.")
+    count = checks.as_count("n_features", n_features)
+    checks.at_most("n_features", count, d, f"{d} feature(s)")
+    if not traced:
+        return X[:, np.asarray(model.order)[:count]]
+    # A failed lane's order is out of range, which gives NaN.
+    return jnp.take(jnp.asarray(X), model.order[:count], axis=1, mode="fill")
+
+
+def _not_a_model(value: Any) -> ValueError:
+    hint = "; pass its .model" * hasattr(value, "model")
+    return ValueError(
+        f"model must be a Projection or a Selection, not {type(value).__name__}{hint}."
+    )
+
+
+def save_model(
+    path: str | os.PathLike[str], model: Projection | Selection, *, overwrite: bool = False
+) -> None:
+    """Write a fitted model as one .npz file of plain arrays, whole or not at all.
+
+    Args:
+        path: The file, named exactly so.
+        model: Any `Projection` or `Selection`.
+        overwrite: Replace the file if it exists; otherwise that raises `FileExistsError`.
+    """
+    arrays = to_arrays(model)
+    if not overwrite:
+        files.check_new(Path(path), "overwrite=True")
+    files.write_arrays(Path(path), arrays)
+
+
+def load_model(path: str | os.PathLike[str]) -> Projection | Selection:
+    """Read what `save_model` or `rlsjax fit` wrote, as a model of NumPy arrays.
+
+    Raises:
+        ValueError: If the file is damaged, is no model, or is from a later rlsjax.
+    """
+    return from_arrays(files.read_arrays(Path(path), ADVICE), Path(path))
+
+
+def to_arrays(model: Projection | Selection) -> dict[str, Any]:
+    """The contents of a model's file."""
+    if type(model) not in _KINDS.values():
+        raise _not_a_model(model)
+    if checks.is_traced(model):
+        raise ValueError("A traced model cannot be saved: return it from jit, vmap or sweep first.")
+    arrays = {
+        "model/" + jax.tree_util.keystr(path, simple=True, separator="/"): on_host(leaf)
+        for path, leaf in jax.tree.leaves_with_path(model)
+    }
+    return {"format": FORMAT, "version": VERSION, "kind": type(model).__name__, **arrays}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Projection | Selection:
+    """The model in the arrays that were read from `path`."""
+    if str(arrays.get("format")) != FORMAT:
+        raise ValueError(f"{path} holds no model: save_model and rlsjax fit write those.")
+    if str(arrays.get("version")) != str(VERSION):
+        raise ValueError(
+            f"{path} has format version {arrays.get('version')}; this rlsjax reads version "
+            f"{VERSION}. Upgrade it."
+        )
+    try:
+        return _build(_KINDS[str(arrays["kind"])], "model", arrays)
+    except KeyError:
+        raise files.damaged(path, ADVICE) from None
+
+
+def _build(hint: Any, name: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The value of this annotated type that is stored under `name`."""
+    if name in arrays:
+        if arrays[name].dtype.kind not in "biuf":
+            raise KeyError(name)
+        return arrays[name]
+    options = typing.get_args(hint) if type(None) in typing.get_args(hint) else (hint,)
+    inner = [key.removeprefix(f"{name}/") for key in arrays if key.startswith(f"{name}/")]
+    if not inner and type(None) in options:
+        return None
+    if hasattr(options[0], "_fields"):
+        fields = typing.get_type_hints(options[0]).items()
+        return options[0](**{key: _build(kind, f"{name}/{key}", arrays) for key, kind in fields})
+    if typing.get_origin(options[0]) is dict:
+        return {key: _build(Any, f"{name}/{key}", arrays) for key in inner}
+    raise KeyError(name)
