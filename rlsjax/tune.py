@@ -1,4 +1,4 @@
-"""Choosing settings from the training data alone, each by one sweep."""
+"""Choosing settings from the training data alone: the folds, the loss, and RLSDP's search."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ GRID = {
     "shrinkage": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
     "fisher": (0.0, 0.5, 0.9, 1.0),
 }
+N_FOLDS = 5
 _BOUNDS = {"lam": (1e-4, 10.0), "shrinkage": (3e-3, 10.0)}  # of the refinement
 _REFINEMENT_STEPS = 8
 _TEMPERATURE = 0.05  # the margin, in cosines, over which an error fades into a success
@@ -103,7 +104,7 @@ def tune_rlsdp(
         n_folds: Stratified folds of equal size; by default 5, or n if that is less.
         metric: The distance with which the projection will be used, as in `nn_accuracy`.
     """
-    folds = _stratified_folds(y, n_folds or min(5, len(y)), key)
+    folds = stratified_folds(y, n_folds or min(N_FOLDS, len(y)), key)
     fixed = {"lam": lam, "shrinkage": shrinkage, "fisher": fisher}
     fixed = {name: value for name, value in fixed.items() if value is not None}
     data = X, y, fixed
@@ -116,9 +117,7 @@ def tune_rlsdp(
         prepared, Z_held = in_coordinates(prepare(X[train], y[train], equalized), X[held])
         model = solve_rlsdp(prepared, n_components=n_components, **fixed, **settings)
         a, b = ((Z - model.mean[None, :]) @ model.components.T for Z in (Z_held, prepared.frame.Z))
-        margins = _margins(*comparable(a, b, metric), y[held], y[train])
-        errors = jnp.stack([jax.nn.sigmoid(-margins / _TEMPERATURE), margins <= 0])
-        return jnp.where(model.info.converged, errors.mean(axis=1), 1)
+        return jnp.where(model.info.converged, nn_errors(a, y[held], b, y[train], metric), 1)
 
     grid = {"equalized": jnp.arange(1 + equalize) > 0}
     grid |= {name: jnp.array(GRID[name], X.dtype) for name in GRID if name not in fixed}
@@ -156,7 +155,7 @@ def tune_rlsdp(
     )
 
 
-def _stratified_folds(y: Array, n_folds: int, key: Array | None) -> dict[str, Array]:
+def stratified_folds(y: Array, n_folds: int, key: Array | None) -> dict[str, Array]:
     """Deal the samples to the folds, class by class. The last n mod `n_folds` always train."""
     at_most("n_folds", n_folds, len(y), f"{len(y)} samples")
     if n_folds < 2:
@@ -166,6 +165,12 @@ def _stratified_folds(y: Array, n_folds: int, key: Array | None) -> dict[str, Ar
     held = np.arange(len(y) // n_folds * n_folds).reshape(-1, n_folds).T
     train = np.array([np.setdiff1d(np.arange(len(y)), positions) for positions in held])
     return {"train": order[train], "held": order[held]}
+
+
+def nn_errors(X: Array, y: Array, X_train: Array, y_train: Array, metric: Metric) -> Array:
+    """The loss that tuning minimises on held-out samples X, and the 1-NN error rate it smooths."""
+    margins = _margins(*comparable(X, X_train, metric), y, y_train)
+    return jnp.stack([jax.nn.sigmoid(-margins / _TEMPERATURE), margins <= 0]).mean(axis=1)
 
 
 def _margins(Z: Array, Z_train: Array, y: Array, y_train: Array) -> Array:

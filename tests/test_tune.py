@@ -11,7 +11,7 @@ import scipy.linalg
 import scipy.special
 
 from rlsjax import Status, transform
-from rlsjax.tune import GRID, _refine, _stratified_folds, selection_frequency, tune_rlsdp
+from rlsjax.tune import GRID, _refine, selection_frequency, stratified_folds, tune_rlsdp
 
 N, D, CLASSES = 24, 40, 12  # one shape, so one compilation
 KEY = jax.random.key(3)
@@ -58,7 +58,7 @@ def literal_scores(X, y, folds, *settings, columns=False):
 
 @functools.partial(jax.jit, static_argnums=1)
 def _folds(y, count, key):
-    return _stratified_folds(y, count, key)
+    return stratified_folds(y, count, key)
 
 
 def folds_of(y, count=5, key=KEY):

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlsjax.study.files import Dataset, load
     from rlsjax.study.methods import PROJECTIONS, SELECTORS, Method
+    from rlsjax.study.reading import read_study
     from rlsjax.study.recognition import recognize
     from rlsjax.study.report import Report
     from rlsjax.study.selection import select
+    from rlsjax.study.sweep_tables import sweep_table
 
 __all__ = [
     "PROJECTIONS",
@@ -17,8 +19,10 @@ __all__ = [
     "Method",
     "Report",
     "load",
+    "read_study",
     "recognize",
     "select",
+    "sweep_table",
 ]
 
 # Imported on first use, so that the command can start without the extra and say what is missing.
@@ -28,6 +32,8 @@ _MODULES = {
     "Report": "report",
     "recognize": "recognition",
     "select": "selection",
+    "read_study": "reading",
+    "sweep_table": "sweep_tables",
 }
 
 

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-_EXTRA = ("matplotlib", "pandas", "PIL", "pymatreader", "scipy", "sklearn")
+_EXTRA = ("matplotlib", "openpyxl", "pandas", "PIL", "pymatreader", "scipy", "sklearn")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,140 +1,220 @@
-"""A run's folder: whose it is, and which steps are already done."""
+"""A study's folder: its plan, and each step's result under a key for all that decides it."""
 
-import hashlib
-import importlib.metadata
+import contextlib
+import itertools
 import json
 import os
 import platform
 import re
-import warnings
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
 
-from rlsjax.core.info import ConvergenceWarning
+from rlsjax.store import files
+from rlsjax.store.arrays import digest, on_host
+from rlsjax.store.directory import RECOMPUTE, Kind, environment, read_chunks, write_chunk
+from rlsjax.store.fingerprint import Opaque, fingerprint, in_use
+from rlsjax.store.libraries import OWN_SOURCE
 from rlsjax.study.files import Dataset
+from rlsjax.study.fitting import FAILED, OK, Point
 from rlsjax.study.methods import Method
-from rlsjax.sweeps.store import write_atomically
 
 Progress: TypeAlias = Callable[[str], None] | None
-Step: TypeAlias = tuple[dict[str, Any], Callable[[], dict[str, Any]]]  # what it is; how to do it
-OK, FAILED = "ok", "failed: "
-_ENVIRONMENT = ("versions", "device")  # a run may outlive these
+Result: TypeAlias = dict[str, Any]  # texts, and lists of numbers or texts
+
+STUDY = Kind("study", "run.json", 2)
+REQUIRED = ("protocol", "data", "methods", "tune", "versions")
+_RESULTS, _EARLIER = "results", "earlier"
+_REPORTED = (
+    *("runs.csv", "table.tex", "curves.pdf", "curves.png"),
+    *("features.csv", "features.tex", "features.pdf", "features.png"),
+)
 
 
-def digest(*arrays: Any) -> str:
-    """The SHA-256 of these arrays' shapes and values."""
-    sha = hashlib.sha256()
-    for array in map(np.asarray, arrays):
-        sha.update(repr(array.shape).encode())
-        numeric = array.dtype.kind in "biuf"
-        sha.update(array.astype("<f8").tobytes() if numeric else repr(array.tolist()).encode())
-    return sha.hexdigest()
+class Step(NamedTuple):
+    """One result to obtain.
+
+    Attributes:
+        identity: Its place in the tables.
+        point: The settings that it tries; None if it searches the method's grid.
+        decides: Whatever else is its own, such as its rows.
+        case: What its task's `work` is given for it.
+    """
+
+    identity: dict[str, Any]
+    point: Point | None
+    decides: Any
+    case: Any
+
+
+class Task(NamedTuple):
+    """Steps of one method, and the `work` that gives the results of any of their cases in turn."""
+
+    method: Method
+    steps: list[Step]
+    work: Callable[[list[Any]], Iterator[Result]]
+
+
+class Run(NamedTuple):
+    """A folder, its `run.json`, and each step's identity with its result if it has one."""
+
+    folder: Path
+    record: dict[str, Any]
+    steps: list[Result]
+
+
+def read_results(folder: Path) -> dict[str, Result]:
+    """Every result in a study's store, by key."""
+    results = {}
+    for path, chunk in read_chunks(folder):
+        if not {"keys", "status"} <= chunk.keys():
+            raise files.damaged(path, RECOMPUTE)
+        key = str(chunk.pop("keys"))
+        results[key] = {name: array.tolist() for name, array in chunk.items()}
+    return results
+
+
+def joined(folder: Path, record: dict[str, Any], results: dict[str, Result]) -> Run:
+    """The planned steps, with what is stored for them."""
+    steps = [
+        {name: value for name, value in step.items() if name != "key"}
+        | results.get(step["key"], {})
+        for step in record["steps"]
+    ]
+    return Run(folder, record, steps)
+
+
+class Journal:
+    """One call's use of a folder. Making it checks the folder, and changes nothing."""
+
+    def __init__(
+        self, out: str | os.PathLike[str], protocol: str, data: Dataset, common: dict[str, Any]
+    ) -> None:
+        """`common` holds the settings that decide every result, and so may not change."""
+        if jax.process_count() > 1:
+            raise ValueError("A study runs in one process: start it without jax.distributed.")
+        labels = [] if data.y is None else [np.unique(data.y, return_inverse=True)[1]]
+        sha = digest([data.X, *labels, json.dumps(data.feature_names, default=_plain)])
+        fixed = {"protocol": protocol, "data": {"sha256": sha, "shape": data.X.shape}, **common}
+        fixed["dtype"] = jax.dtypes.canonicalize_dtype(float).name
+        versions = environment("numpy", "scipy", "sklearn")
+        versions["python"] = ".".join(platform.python_version_tuple()[:2])
+        self.folder, self.fixed = Path(out), _as_json(fixed | {"versions": versions})
+        self.before: dict[str, Any] | None = None
+        if self.folder.exists() and not self.folder.is_dir():
+            raise ValueError(f"{self.folder} is a file; the output needs a folder.")
+        if (self.folder / STUDY.manifest).exists():
+            self.before = STUDY.read(self.folder, REQUIRED)
+            reasons = {name: f"it differs in its {name}" for name in fixed}
+            STUDY.require_same(self.folder, self.before, self.fixed, reasons)
+        elif any(not path.name.startswith(".") for path in self.folder.glob("*")):
+            raise ValueError(
+                f"{self.folder} already holds other files; choose a new or empty folder."
+            )
+        self.results = read_results(self.folder / _RESULTS)
+
+    def remember(self, decides: Any, choose: Callable[[], str]) -> str:
+        """A choice that several steps share, made once."""
+        if (key := self._key("", decides)) not in self.results:
+            self._store(key, {"status": OK, "choice": choose()})
+        return self.results[key]["choice"]
+
+    def perform(self, tasks: Sequence[Task], details: dict[str, Any], progress: Progress) -> Run:
+        """Do the steps that have no result yet, storing each as it ends."""
+        say = progress or (lambda line: None)
+        with contextlib.ExitStack() as stack:
+            keys, remarks = self._keys(tasks, stack)
+            plan = [
+                {"method": task.method.name, **step.identity, "key": key}
+                for task, own in zip(tasks, keys, strict=True)
+                for step, key in zip(task.steps, own, strict=True)
+            ]
+            record = self.fixed | {"device": jax.devices()[0].device_kind} | _as_json(details)
+            record["remarks"] = [*record.get("remarks", ()), *remarks]
+            record |= {"results": _RESULTS, "steps": plan}
+            self._set_aside(plan)
+            STUDY.write(self.folder, record)
+            # A failure may have been the machine's, like too little memory, so it is tried again.
+            done = {
+                k for k, found in self.results.items() if not found["status"].startswith(FAILED)
+            }
+            if count := sum(step["key"] in done for step in plan):
+                say(f"Resuming: {count} of {len(plan)} steps are done.")
+            numbers = itertools.count(1)
+            for task, own in zip(tasks, keys, strict=True):
+                listed = zip(task.steps, own, numbers, strict=False)
+                pending = [(step, key, number) for step, key, number in listed if key not in done]
+                results = task.work([step.case for step, _, _ in pending])
+                for step, key, number in pending:
+                    what = ", ".join(f"{name} {value}" for name, value in step.identity.items())
+                    say(f"[{number}/{len(plan)}] method {task.method.name}, {what}")
+                    self._store(key, next(results))
+                    done.add(key)
+        return joined(self.folder, record | {"version": STUDY.version}, self.results)
+
+    def _keys(
+        self, tasks: Sequence[Task], stack: contextlib.ExitStack
+    ) -> tuple[list[list[str]], list[str]]:
+        """The key of each step, and a remark on each method that can have no lasting one."""
+        codes: dict[tuple[str, int], str] = {}
+        remarks = {}
+
+        def code(method: Method, point: Point | None) -> str:
+            own = vars(method) | {"name": method.fit is None and method.name}
+            own["grid"] = method.grid if point is None else point
+            try:
+                return stack.enter_context(
+                    in_use(self.folder, lambda: fingerprint((own, point is None)))
+                )
+            except Opaque as error:
+                remarks[method.name] = (
+                    f"{method.name} uses {error}, in which a change would go unnoticed, so every "
+                    "run computes it again."
+                )
+                return uuid.uuid4().hex
+
+        def key(method: Method, step: Step) -> str:
+            place = method.name, 0 if step.point == {} else id(step.point)
+            codes[place] = codes.get(place) or code(method, step.point)
+            return self._key(codes[place], step.decides)
+
+        keys = [[key(task.method, step) for step in task.steps] for task in tasks]
+        return keys, list(remarks.values())
+
+    def _key(self, code: str, decides: Any) -> str:
+        return digest([OWN_SOURCE, json.dumps(self.fixed), code, fingerprint(decides)])
+
+    def _store(self, key: str, result: Result) -> None:
+        write_chunk(self.folder / _RESULTS, np.array(key), result)
+        self.results[key] = result
+
+    def _set_aside(self, plan: list[dict[str, Any]]) -> None:
+        """Move another plan's tables, figures and record to a folder of their own."""
+        if self.before is None or self.before.get("steps") == plan:
+            return
+        places = (self.folder / _EARLIER / str(number) for number in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        STUDY.write(place, self.before | {"results": f"../../{_RESULTS}"})
+        for name in _REPORTED:
+            if (self.folder / name).exists():
+                (self.folder / name).rename(place / name)
+
+
+def _as_json(record: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(record, default=_plain, skipkeys=True))
 
 
 def _plain(value: Any) -> Any:
-    """What JSON records for a value that it cannot hold; the same in every process."""
+    """What run.json tells a reader of a value that JSON cannot hold."""
     if isinstance(value, np.generic | np.ndarray | jax.Array):
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)  # type: ignore[arg-type]
-        return value.tolist() if value.size <= 100 else digest(value)
+        return on_host(value).tolist() if value.size <= 100 else fingerprint(value)
     if isinstance(value, Method):
         grid = {name: list(values) for name, values in value.grid.items()}
         return vars(value) | {"settings": value.defaults, "grid": grid}
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}.{value.__qualname__}"
     return type(value) if hasattr(value, "get_params") else re.sub(r" at 0x\w+", "", repr(value))
-
-
-def _version(package: str) -> str:
-    installed = importlib.metadata.distributions(name=package)
-    return next((found.version for found in installed), "source checkout")
-
-
-def manifest(protocol: str, data: Dataset, settings: dict[str, Any]) -> dict[str, Any]:
-    """Everything that decides a run's results."""
-    packages = ("rlsjax", "jax", "jaxlib", "numpy", "scikit-learn")
-    record = {
-        "protocol": protocol,
-        "data": {"sha256": digest(data.X, data.y, data.feature_names), "shape": data.X.shape},
-        **settings,
-        "versions": {name: _version(name) for name in packages}
-        | {"python": platform.python_version()},
-        "device": jax.devices()[0].device_kind,
-        "dtype": jax.dtypes.canonicalize_dtype(float).name,
-    }
-    return json.loads(json.dumps(record, default=_plain))
-
-
-def _as_json(record: dict[str, Any]) -> str:
-    return json.dumps(record, indent=1) + "\n"
-
-
-def claim(out: str | os.PathLike[str], record: dict[str, Any]) -> Path:
-    """Take an empty folder for this run, or return to the folder that the same run began."""
-    folder = Path(out)
-    file = folder / "run.json"
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file; the output needs a folder.")
-    if file.exists():
-        try:
-            found = dict(json.loads(file.read_bytes()))
-        except (ValueError, TypeError):
-            found = {}
-        changed = [k for k in record if json.dumps(found.get(k)) != json.dumps(record[k])]
-        if other := [k for k in changed if k not in _ENVIRONMENT]:
-            raise ValueError(
-                f"{folder} holds another run (its {', '.join(other)} differ); choose a new folder."
-            )
-        now, since = {k: record[k] for k in _ENVIRONMENT}, found.get("resumed_with", [])
-        if changed and now not in since:
-            text = _as_json(found | {"resumed_with": [*since, now]})
-            write_atomically(file, lambda stream: stream.write(text.encode()))
-    elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise ValueError(f"{folder} already holds other files; choose a new or empty folder.")
-    else:
-        folder.mkdir(parents=True, exist_ok=True)
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(_as_json(record))
-    return folder
-
-
-def _attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The result of `work` with a status: a method that cannot fit does not end the comparison."""
-    with warnings.catch_warnings(record=True) as caught:
-        stalls = (ConvergenceWarning, EstimatorWarning)
-        for category in stalls:
-            warnings.simplefilter("always", category)
-        try:
-            result = work()
-        except (ValueError, np.linalg.LinAlgError) as error:
-            result = {"error": str(error)}
-    said = [str(warning.message) for warning in caught if issubclass(warning.category, stalls)]
-    status = FAILED + [*said[-1:], result.pop("error")][0] if "error" in result else [*said, OK][0]
-    return result | {"status": " ".join(status.split())}
-
-
-def perform(folder: Path, steps: Sequence[Step], progress: Progress) -> list[dict[str, Any]]:
-    """Do the steps that the folder's journal lacks, saving each as it ends; return them all."""
-    results = []
-    with (folder / "journal.jsonl").open("a+b") as journal:
-        journal.seek(0)
-        whole, newline, _ = journal.read().rpartition(b"\n")
-        journal.truncate(len(whole + newline))  # an interrupt may have cut the last line short
-        done = dict(json.loads(line) for line in whole.splitlines())
-        if done and progress:
-            progress(f"Resuming: {len(done)} of {len(steps)} steps are done.")
-        for number, (identity, work) in enumerate(steps, 1):
-            key = ", ".join(f"{name} {value}" for name, value in identity.items())
-            if key not in done:
-                if progress:
-                    progress(f"[{number}/{len(steps)}] {key}")
-                done[key] = _attempt(work)
-                journal.write(json.dumps([key, done[key]], default=_plain).encode() + b"\n")
-                journal.flush()
-            results.append(identity | done[key])
-    return results

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from rlsjax.store.files import write_text
+
 _COMMANDS = {
     **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "|": "textbar"},
     **{"<": "textless", ">": "textgreater", "`": "textasciigrave", "†": "dag", "‡": "ddag"},
@@ -41,4 +43,4 @@ def write_latex(table: pd.DataFrame, notes: Sequence[str], file: Path) -> None:
         rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}",
         *(r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table*}"),
     ]
-    file.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_text(file, "\n".join(lines) + "\n")

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+import rlsjax
+from rlsjax import classify
 from rlsjax.core import checks
 from rlsjax.projection import classical, kernel, representation, rlsdp
 from rlsjax.selection import ggefs, gloss, mcfs, ndfs, nonnegative, rfs, simple, udfs
+from rlsjax.tune import tune_rlsdp
 
 ALL_FEATURES, RANDOM = "All features", "Random"
 
@@ -29,6 +32,8 @@ class Method:
         settings: Settings that replace the defaults of `fit`.
         supervised: Whether it is given the labels.
         by_class: Whether it has at most one component fewer than there are classes.
+        classifies: Whether `fit` is a classifier `(X, X_train, y_train, *, ...)` such as
+            `src_classify`, which labels the test samples itself.
     """
 
     name: str
@@ -37,11 +42,17 @@ class Method:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     supervised: bool = False
     by_class: bool = False
+    classifies: bool = False
 
     @property
     def is_transformer(self) -> bool:
         """Whether `fit` follows scikit-learn's interface."""
         return hasattr(self.fit, "get_params")
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether `fit` is one of rlsjax's functions, which `sweep` can trace."""
+        return inspect.isfunction(self.fit) and self.fit is getattr(rlsjax, self.fit.__name__, None)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -65,14 +76,19 @@ class Method:
     def __call__(
         self, X: np.ndarray, y: Any, point: Mapping[str, Any], seed: int, **offered: Any
     ) -> Any:
-        """Fit at this point of the grid. A function takes what it can use of the `offered`."""
-        y = y if self.supervised else None
+        """Fit at this point of the grid. A function takes what it can use of the `offered`.
+
+        A classifier fits nothing in advance: the result is a function of the test samples.
+        """
+        y = y if self.supervised or self.classifies else None
         settings = {**self.settings, **point}
         if self.is_transformer:
             unseeded = [k for k, v in self.defaults.items() if "random_state" in k and v is None]
             model = clone(self.fit).set_params(**dict.fromkeys(unseeded, seed) | settings)
             return model.fit(X.copy(), y)
         taken = {name: value for name, value in offered.items() if name in self.defaults}
+        if self.classifies:
+            return lambda test: self.fit(test, X, y, **taken | settings)
         return self.fit(X, y, **taken | settings)
 
 
@@ -84,14 +100,19 @@ def _discriminant(name: str, fit: Any, grid: Mapping[str, Any], **settings: Any)
     return Method(name, fit, grid, settings, supervised=True, by_class=True)
 
 
+def _classifier(name: str, fit: Any, grid: Mapping[str, Any]) -> Method:
+    return Method(name, fit, grid, supervised=True, classifies=True)
+
+
 _SHRINKAGE = {"shrinkage": (0.03, 0.3, 3)}
 _RIDGE = _SHRINKAGE | {"lam": (0.01, 1)}
+_PENALTY = {"lam": (0.001, 0.01, 0.1, 1)}
 _KERNEL = _SHRINKAGE | {"width": (1, 10)}
 PROJECTIONS = _table(
-    _discriminant("RLSDP", rlsdp.fit_rlsdp, _RIDGE),
-    _discriminant("RLSDP-Fisher", rlsdp.fit_rlsdp, _RIDGE, fisher=0.9),
+    _discriminant("RLSDP", rlsdp.fit_rlsdp, {}),
+    _discriminant("RLSDP-Fisher", rlsdp.fit_rlsdp, {}, fisher=0.9),
     _discriminant("Kernel-RLSDP", kernel.fit_kernel_rlsdp, _KERNEL),
-    _discriminant("LDA", classical.fit_lda, _SHRINKAGE),
+    _discriminant("LDA", classical.fit_lda, _SHRINKAGE, shrinkage=0.3),
     _discriminant("Kernel-LDA", kernel.fit_kernel_lda, _KERNEL),
     Method("MFA", classical.fit_mfa, _SHRINKAGE, supervised=True),
     Method("SRC-DP", representation.fit_srcdp, _SHRINKAGE, supervised=True),
@@ -103,6 +124,10 @@ PROJECTIONS = _table(
     Method("SPP", representation.fit_spp, _SHRINKAGE),
     Method("CRP", representation.fit_crp, _RIDGE),
     Method("LRSPP", representation.fit_lrspp, _SHRINKAGE),
+    _classifier("SRC", classify.src_classify, {"lam": (0.01, 0.1)}),
+    _classifier("CRC", classify.crc_classify, _PENALTY),
+    _classifier("Ridge", classify.ridge_classify, _PENALTY),
+    _classifier("Kernel-Ridge", classify.kernel_ridge_classify, _PENALTY | {"width": (1, 10)}),
 )
 
 _BETA = {"beta": (0.1, 1, 3)}
@@ -119,12 +144,19 @@ SELECTORS = _table(
 )
 
 
+def tuner(method: Method) -> Method | None:
+    """The method that tunes RLSDP, unless the caller has given it a grid."""
+    if method.fit is rlsdp.fit_rlsdp and not method.grid:
+        return dataclasses.replace(method, fit=tune_rlsdp)
+    return None
+
+
 def named(name: str, table: Mapping[str, Method]) -> Method:
     """The method of this name, in any case."""
     for method in table.values():
         if method.name.lower() == name.lower():
             return method
-    raise ValueError(f"There is no method {name!r}; choose from {', '.join(table)} or all.")
+    raise ValueError(f"There is no method {name!r}; choose from {', '.join(table)}.")
 
 
 def resolve(methods: Iterable[Any] | str, table: Mapping[str, Method]) -> list[Method]:

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rlsjax.store.files import atomically
 from rlsjax.study.methods import ALL_FEATURES, RANDOM
 
 COLUMN, PAGE = 3.5, 7.2  # widths in inches
@@ -36,7 +37,8 @@ def figure(
         yield canvas
         for suffix in formats:
             undated = {"CreationDate": None} if suffix == "pdf" else None
-            canvas.savefig(f"{path}.{suffix}", dpi=200, metadata=undated)
+            with atomically(Path(f"{path}.{suffix}")) as file:
+                canvas.savefig(file, format=suffix, dpi=200, metadata=undated)
 
 
 def literal(text: str) -> str:
@@ -86,10 +88,19 @@ def write_curves(
         legend(canvas, lines, columns)
 
 
-def write_scores(top: pd.DataFrame, path: Path) -> None:
-    """One method's best features, as bars."""
+def write_scores(top: pd.DataFrame, count: int, path: Path) -> None:
+    """One method's best features as bars: their scores, and how often they made its top `count`."""
     names = [literal(name if len(name) <= 24 else name[:23] + "…") for name in top.name]
-    with figure(path, (COLUMN, 0.7 + 0.14 * len(top))) as canvas:
-        axes = canvas.subplots()
-        axes.barh(range(len(top)), top.score, color=COLOURS[1], tick_label=names)
+    rows, frequent = range(len(top)), bool(top.frequency.notna().any())
+    with figure(path, (PAGE if frequent else COLUMN, 0.7 + 0.14 * len(top))) as canvas:
+        axes, *others = canvas.subplots(1, 1 + frequent, sharey=True, squeeze=False)[0]
+        bars = axes.barh(rows, top.score.fillna(0), color=COLOURS[1], tick_label=names)
+        dropped = "0: dropped, ranked by a tie-break"
+        labels = [f"{score:.2g}" if score else dropped for score in top.score]
+        axes.bar_label(bars, labels, padding=2, fontsize=6)
         axes.set(xlabel=literal(f"{top.method.iloc[0]} score"), ylim=(len(top) - 0.4, -0.6))
+        axes.margins(x=0.12)
+        for axes in others:
+            bars = axes.barh(rows, 100 * top.frequency, color=COLOURS[0])
+            axes.bar_label(bars, fmt="%.0f", padding=2, fontsize=6)
+            axes.set(xlabel=f"Subsamples with it in the best {count} (%)", xlim=(0, 108))

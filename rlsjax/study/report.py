@@ -2,13 +2,17 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rlsjax.study.journal import FAILED, OK
+from rlsjax.store.files import write_text
+from rlsjax.study.fitting import FAILED, OK
+
+FORMULA = re.compile(r"\s*[=+\-@]")
+_PER_SCORE = ("metric", "size", "run", "score")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,10 +23,12 @@ class Report:
         folder: Where its files are.
         table: The printed table, as text.
         notes: How the scores were obtained, what the marks mean, and any fit that went wrong.
-        runs: One row per method, setting, metric, size and run, with its score in percent.
+        runs: One row per method, setting, metric, size and run, with its score in percent and, as
+            `fitted`, what the fit worked out for itself.
         summary: The table's numbers: method, column, mean, std, and the size and setting chosen.
         failed: The methods that could not be fitted at their default or tuned settings.
-        features: From `select`, each method's ranking: rank, column, name and score.
+        features: From `select`, each method's ranking: rank, column, name, score, and the
+            frequency with which subsamples select the feature.
     """
 
     folder: Path
@@ -42,11 +48,12 @@ class Report:
 
 def tidy(results: Sequence[dict[str, Any]]) -> pd.DataFrame:
     """One row per score; a step that failed leaves one row without a score."""
-    rows = [
-        {name: value for name, value in step.items() if not isinstance(value, list)} | score
-        for step in results
-        for score in step.get("scores", [{}])
-    ]
+    rows = []
+    for step in results:
+        shared = {name: value for name, value in step.items() if not isinstance(value, list)}
+        lists = {name: step[name] for name in _PER_SCORE if isinstance(step.get(name), list)}
+        scores = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+        rows += [shared | score for score in scores or [{}]]
     first = ["method", "setting", "metric", "size", "run", "score"]
     frame = pd.DataFrame(rows)
     frame = frame.reindex(columns=[*first, *frame.columns.difference(first)])
@@ -72,21 +79,26 @@ def best(runs: pd.DataFrame, column: str) -> pd.DataFrame:
     return cells.loc[cells.groupby("method")["mean"].idxmax()].assign(column=column)
 
 
-def as_text(summary: pd.DataFrame, names: Mapping[str, str], columns: list[str]) -> pd.DataFrame:
+def as_text(
+    summary: pd.DataFrame, names: Mapping[str, str], columns: list[str], unfinished: Collection[str]
+) -> pd.DataFrame:
     """Cells of "mean ± deviation (size)", one row for each method, under its name in `names`."""
     cells = {}
     for row in summary.to_dict("records"):
         text = f"{row['mean']:.1f}" + ("" if pd.isna(row["std"]) else f" ± {row['std']:.1f}")
         size = "" if pd.isna(row.get("size")) else f" ({row['size']:.0f})"
         cells[row["method"], row["column"]] = text + size
-    rows = [[names[m], *(cells.get((m, column), "failed") for column in columns)] for m in names]
+    gaps = {method: "unfinished" if method in unfinished else "failed" for method in names}
+    rows = [[names[m], *(cells.get((m, column), gaps[m]) for column in columns)] for m in names]
     return pd.DataFrame(rows, columns=["Method", *columns])
 
 
 def troubles(results: Sequence[dict[str, Any]]) -> tuple[list[str], list[str]]:
     """A note on each method that failed or stalled in some step, and the names of those failed."""
     notes, failed = [], []
-    for method, steps in pd.DataFrame(results).groupby("method", sort=False):
+    for method, steps in pd.DataFrame(results, columns=["method", "setting", "status"]).groupby(
+        "method", sort=False
+    ):
         broken = steps.status[steps.status.str.startswith(FAILED)]
         bad = broken if len(broken) else steps.status[steps.status != OK]
         if len(bad):
@@ -96,11 +108,15 @@ def troubles(results: Sequence[dict[str, Any]]) -> tuple[list[str], list[str]]:
     return notes, failed
 
 
-def write_csv(frame: pd.DataFrame, file: Path) -> None:
+def write_csv(frame: pd.DataFrame, file: Path, float_format: str | None = "%.6g") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: Any) -> Any:
-        return "'" + cell if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+        return "'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell
 
-    text = frame.select_dtypes(exclude="number")
-    frame.assign(**text.map(inert)).to_csv(file, index=False, float_format="%.6g")
+    safe = frame.set_axis(range(frame.shape[1]), axis=1)  # names may repeat
+    for column in safe.select_dtypes(exclude="number"):
+        safe[column] = safe[column].map(inert)
+    header = [inert(name) for name in frame.columns]
+    text = safe.to_csv(header=header, index=False, float_format=float_format, lineterminator="\n")
+    write_text(file, text)

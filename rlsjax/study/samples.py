@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from rlsjax.core import checks
 from rlsjax.study.files import Dataset
+from rlsjax.tune import stratified_folds
 
 Split: TypeAlias = tuple[np.ndarray, np.ndarray]  # training rows, test rows
-N_FOLDS = 3
+N_FOLDS = 3  # where folds score, or choose between two scalings
 
 
 def checked(data: Dataset) -> Dataset:
@@ -66,16 +68,28 @@ def per_class_split(y: np.ndarray, n_train: int, seed: Sequence[int] | None = No
     return np.flatnonzero(place < n_train), np.flatnonzero(place >= n_train)
 
 
-def folds(y: np.ndarray, n_folds: int, seed: int) -> list[Split]:
-    """Stratified folds of one shape, so that they share one compiled program.
+_deal = jax.jit(stratified_folds, static_argnums=1)
 
-    Each holds out 1 / `n_folds` of every class, rounded down but at least one sample. A class of
-    one sample is never held out; if all are, there are no folds.
+
+def folds(y: np.ndarray, n_folds: int, seed: int, repeat: int = 0) -> list[Split]:
+    """The folds of `tune_rlsdp`, for labels from 0; each `repeat` draws others.
+
+    A class of one sample is never held out; if all are, there are no folds.
+    A single fold holds out half.
     """
-    place, size = _positions(y, [seed, len(y)])
-    share = np.where(size > 1, np.maximum(size // max(n_folds, 2), 1), 0)
-    held = [(place - fold * share) % size < share for fold in range(min(n_folds, size.max()))]
-    return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held if rows.any()]
+    lone = np.bincount(y)[y] == 1
+    rows = np.flatnonzero(~lone)
+    if not n_folds or not len(rows):
+        return []
+    key = jax.random.fold_in(jax.random.key(seed), repeat) if repeat else jax.random.key(seed)
+    dealt = _deal(y[rows], min(max(n_folds, 2), len(rows)), key)
+    held = np.sort(rows[np.asarray(dealt["held"])])[:n_folds]
+    return [(np.setdiff1d(np.arange(len(y)), part), part) for part in held]
+
+
+def folds_within(y: np.ndarray, rows: np.ndarray, n_folds: int, seed: int) -> list[Split]:
+    """Folds of some rows only."""
+    return [(rows[train], rows[held]) for train, held in folds(y[rows], n_folds, seed)]
 
 
 def scaled(X: np.ndarray, split: Split, normalize: str) -> tuple[np.ndarray, np.ndarray]:

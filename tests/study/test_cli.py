@@ -65,6 +65,7 @@ def test_a_terminal_without_its_letters_does_not_stop_a_run(table, tmp_path, mon
 
 def test_select_without_a_file_scores_ggefs_on_the_digits(tmp_path, capsys):
     options = ["--counts", "32", "--n-folds", "0", "--n-starts", "3", "--methods", "GGEFS"]
+    options += ["--n-subsamples", "0"]
     assert main(["select", "--out", str(tmp_path), *options]) == 0
     assert "500 samples of 64 features" in capsys.readouterr().out
     runs = pd.read_csv(tmp_path / "runs.csv")

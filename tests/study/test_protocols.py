@@ -3,9 +3,11 @@
 import dataclasses
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
@@ -14,9 +16,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
+import rlsjax
 from rlsjax.classify import crc_classify, src_classify
 from rlsjax.study import PROJECTIONS, SELECTORS, Dataset, Method, recognize, samples, select
 from rlsjax.study.methods import resolve
+from rlsjax.tune import stratified_folds
 
 # One shape throughout: 3 classes of 12 samples, 8 features, of which the last 2 tell them apart.
 y = np.tile([0, 1, 2], 12)
@@ -52,10 +56,13 @@ def test_splits_are_balanced_seeded_and_in_file_order():
 def test_folds_share_a_shape_and_keep_every_class_in_training():
     labels = np.repeat([0, 1, 2, 3], [1, 2, 7, 9])
     folds = samples.folds(labels, 3, 0)
-    assert [np.bincount(labels[held]).tolist() for _, held in folds] == [[0, 1, 2, 3]] * 3
+    held = [np.bincount(labels[rows]).tolist() for _, rows in folds]
+    assert held == [[0, 1, 2, 3], [0, 1, 2, 3], [0, 0, 3, 3]]
     assert all(sorted([*fit, *held]) == list(range(19)) for fit, held in folds)
     assert sorted(i for _, held in folds for i in held if labels[i] == 3) == list(range(10, 19))
     assert samples.folds(np.arange(4), 3, 0) == []
+    tuners = stratified_folds(jnp.asarray(y), 3, None)["held"]
+    np.testing.assert_array_equal([held for _, held in samples.folds(y, 3, 0)], np.sort(tuners))
 
 
 def test_curve_equals_scikit_learn_at_each_dimension(tmp_path):
@@ -92,10 +99,88 @@ def test_scaling_and_tuning_never_see_the_test_rows(tmp_path):
     assert a[choices].equals(b[choices]) and not a.score.equals(b.score)
     tuned = a[(a.method == "mine") & (a.setting == "tuned")].iloc[0]
     model = make_pipeline(StandardScaler(), PCA(), KNeighborsClassifier(1, metric="cosine"))
-    grid = {"pca__whiten": [False, True], "pca__n_components": [4, 2]}
-    search = GridSearchCV(model, grid, cv=samples.folds(y[:18], 3, 0)).fit(mixed[:18], y[:18])
-    assert tuned["size"] == search.best_params_["pca__n_components"]
+    folds = samples.folds(y[:18], 5, 0)
+
+    def margin_score(model, X, labels):
+        Z, known = (Normalizer().transform(A) for A in (model[:-1].transform(X), model[-1]._fit_X))
+        cosines, same = Z @ known.T, labels[:, None] == model[-1]._y
+        margins = np.where(same, cosines, -9).max(1) - np.where(same, -9, cosines).max(1)
+        return scipy.special.expit(margins / 0.05).mean()
+
+    grid = {"pca__whiten": [False, True], "pca__n_components": [4]}
+    model = GridSearchCV(model, grid, cv=folds, scoring=margin_score).fit(mixed[:18], y[:18])
+    assert tuned.chosen == ("whiten=True" if model.best_params_["pca__whiten"] else "default")
+    search = GridSearchCV(model.best_estimator_, {"pca__n_components": [4, 2]}, cv=folds)
+    assert tuned["size"] == search.fit(mixed[:18], y[:18]).best_params_["pca__n_components"]
     assert tuned.score == pytest.approx(100 * search.score(mixed[18:], y[18:]))
+
+
+def test_tuned_rlsdp_is_tune_rlsdp(tmp_path):
+    fixed = {"lam": 0.01, "fisher": 0.5}
+    rival = dataclasses.replace(PROJECTIONS["RLSDP"], settings=fixed)
+    report = recognize(HARD, tmp_path, methods=[rival], splits=[SPLIT], tune=True, **QUICK)
+    tuned = rlsjax.tune_rlsdp(HARD.X[:18], y[:18], normalize="rows", **fixed)
+    Z = rlsjax.transform(tuned.model, HARD.X)
+    (row,) = report.runs.query("method == 'RLSDP' and setting == 'tuned'").itertuples()
+    assert row.score == pytest.approx(100 * rlsjax.nn_accuracy(Z[18:], y[18:], Z[:18], y[:18]))
+    settings = f"fisher=0.5 lam=0.01 shrinkage={float(tuned.shrinkage):.4g}"
+    assert (row.chosen, row.fitted) == (f"equalized={tuned.equalized} {settings}", "rank=2")
+
+
+def test_a_swept_method_scores_like_the_same_method_called_directly(tmp_path):
+    def lda(X, y, *, shrinkage=0.3, n_classes=None, normalize=None):
+        return rlsjax.fit_lda(X, y, shrinkage=shrinkage, n_classes=n_classes, normalize=normalize)
+
+    direct = dataclasses.replace(PROJECTIONS["LDA"], name="direct", fit=lda)
+    runs = recognize(HARD, tmp_path, methods=["LDA", direct], n_splits=3, tune=True, **QUICK).runs
+    a, b = (runs[runs.method == name][["size", "score", "chosen"]] for name in ("LDA", "direct"))
+    assert len(a) == 6 and a.chosen.nunique() > 1
+    pd.testing.assert_frame_equal(a.reset_index(drop=True), b.reset_index(drop=True))
+
+
+def test_classifiers_are_rows_of_the_table(tmp_path):
+    names = ["SRC", "CRC", "Ridge", "Kernel-Ridge"]
+    report = recognize(HARD, tmp_path, methods=names, splits=[SPLIT], **QUICK)
+    assert report.table.Method.tolist() == [*names, "All features"] and not report.failed
+    rows = Normalizer().transform(HARD.X)
+    for name in names[1:3]:
+        options = {"normalize": None} if name == "Ridge" else {}
+        labels = PROJECTIONS[name].fit(rows[18:], rows[:18], y[:18], **options).labels
+        assert scores(report, name, size=8) == pytest.approx(
+            [100 * np.mean(y[18:] == labels.tolist())]
+        )
+
+
+def test_a_fit_that_stalls_or_fails_in_a_sweep_is_named(tmp_path):
+    stalled = dataclasses.replace(SELECTORS["RFS"], settings={"max_iter": 1})
+    wide = dataclasses.replace(SELECTORS["Laplacian"], settings={"n_neighbors": 99})
+    options = {"counts": [2, 4], "n_starts": 1, "n_folds": 0, "n_subsamples": 0}
+    report = select(HARD, tmp_path, methods=[stalled, wide], **options)
+    assert report.failed == ["Laplacian"] and len(scores(report, "RFS")) == 4
+    assert "fit_rfs did not converge" in report.notes[-2] and "n_neighbors=99" in report.notes[-1]
+    assert "RFS on all samples: rank=3." in report.notes
+
+
+def test_frequencies_tell_a_stable_list_from_an_accidental_one(tmp_path):
+    seen = []
+
+    def by_variance(X, labels):
+        seen.append(X)
+        return X.var(axis=0)
+
+    mine = Method("mine", SelectKBest(by_variance, k=2))
+    data = Dataset(X / np.where(np.arange(8) < 6, X.std(axis=0), 1))  # six tie on all samples
+    report = select(data, tmp_path, methods=[mine, "Variance"], counts=[3, 4])
+    assert [len(rows) for rows in seen] == [36] + [24] * 9
+    ranks = np.argsort(np.argsort([-rows.var(axis=0) for rows in seen[1:]]))
+    for _, features in report.features.sort_values("column").groupby("method"):
+        np.testing.assert_allclose(features.frequency, (ranks < 3).mean(axis=0))
+        np.testing.assert_allclose(features.frequency_4, (ranks < 4).mean(axis=0))
+        assert features.frequency.iloc[6:].min() == 1 and features.frequency.iloc[:6].max() < 0.6
+    stable = ((report.features["rank"] <= 3) & (report.features.frequency >= 0.5)).sum() // 2
+    assert "at least half of 9 subsamples" in str(report) and f"mine {stable}, Variance" in str(
+        report
+    )
 
 
 def test_labels_without_signal_score_at_chance(tmp_path):
@@ -136,53 +221,6 @@ def test_a_grid_is_chosen_on_labels_only_in_the_marked_column(tmp_path):
     assert cells.setting["taught", "ACC†"] == "tuned" and cells["mean"]["taught", "ACC†"] == 100
 
 
-def test_an_interrupted_run_resumes_to_the_same_files(tmp_path):
-    options = {"methods": [PCA(4)], "n_splits": 3, **QUICK}
-    recognize(HARD, tmp_path / "whole", **options)
-
-    def interrupt(line):
-        if line.startswith("[3/"):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        recognize(HARD, tmp_path / "cut", progress=interrupt, **options)
-    with (tmp_path / "cut/journal.jsonl").open("a") as journal:
-        journal.write('["method PCA, setting default, run 2", {"sco')
-    lines = []
-    recognize(HARD, tmp_path / "cut", progress=lines.append, **options)
-    assert lines[0] == "Resuming: 2 of 6 steps are done." and len(lines) == 5
-    for file in (tmp_path / "whole").iterdir():
-        assert file.read_bytes() == (tmp_path / "cut" / file.name).read_bytes()
-
-
-def test_a_folder_belongs_to_one_run(tmp_path):
-    options = {"methods": [PCA(4)], "n_splits": 1, **QUICK}
-    recognize(HARD, tmp_path / "run", **options)
-    before = {file: file.read_bytes() for file in (tmp_path / "run").iterdir()}
-    record = json.loads(before[tmp_path / "run/run.json"])
-    assert {"data", "seed", "versions", "device"} <= set(record)
-    for data, change in [(EASY, {}), (HARD, {"seed": 1}), (HARD, {"methods": [PCA(3)]})]:
-        with pytest.raises(ValueError, match="holds another run"):
-            recognize(data, tmp_path / "run", **options | change)
-    with pytest.raises(ValueError, match="already holds other files"):
-        recognize(HARD, tmp_path, **options)
-    assert before == {file: file.read_bytes() for file in (tmp_path / "run").iterdir()}
-
-
-def test_a_run_outlives_an_upgrade_and_records_it(tmp_path):
-    options, file = {"methods": [PCA(4)], "n_splits": 2, **QUICK}, tmp_path / "run.json"
-    first = recognize(HARD, tmp_path, **options)
-    now = json.loads(file.read_bytes())
-    old = now | {"versions": now["versions"] | {"rlsjax": "0.1.0"}, "device": "another"}
-    file.write_text(json.dumps(old))
-    for _ in range(2):
-        lines = []
-        assert recognize(HARD, tmp_path, progress=lines.append, **options).runs.equals(first.runs)
-        assert lines == ["Resuming: 4 of 4 steps are done."]
-    since = [{"versions": now["versions"], "device": now["device"]}]
-    assert json.loads(file.read_bytes()) == old | {"resumed_with": since}
-
-
 def test_a_method_that_fails_is_shown_and_the_rest_go_on(tmp_path):
     broken = Method("=broken_%", FunctionTransformer(lambda X: X * np.nan))
     report = recognize(HARD, tmp_path, methods=[broken, PCA(4)], n_splits=2, **QUICK)
@@ -195,7 +233,8 @@ def test_a_method_that_fails_is_shown_and_the_rest_go_on(tmp_path):
 def test_every_grid_holds_valid_settings_and_the_defaults():
     for table in (PROJECTIONS, SELECTORS):
         for method in resolve("all", table):
-            assert all(method.defaults[name] in values for name, values in method.grid.items())
+            for name, values in method.grid.items():
+                assert method.defaults[name] in [*values, None]  # None is worked out from the data
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,209 @@
+"""Fitting a method on many splits and settings: rlsjax's own through `sweep`, others in turn."""
+
+import dataclasses
+import functools
+import itertools
+import numbers
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
+
+from rlsjax.core.checks import SETTINGS
+from rlsjax.core.info import ConvergenceWarning, Info, Status
+from rlsjax.core.loop import on_cpu
+from rlsjax.store.fingerprint import fingerprint
+from rlsjax.study import samples
+from rlsjax.study.methods import Method
+from rlsjax.sweeps import sweep
+
+OK, FAILED = "ok", "failed: "
+Point: TypeAlias = Mapping[str, Any]
+_WORDS = {
+    Status.ITERATION_LIMIT: "did not converge: it stopped at error {error:.2g}.",
+    Status.DEGENERATE: "is degenerate: its penalties are too large, or the samples do not differ.",
+    Status.NON_FINITE: "has no result: the problem is singular or overflows in this precision.",
+    Status.INVALID_ARGUMENT: "was given too few classes, or a setting that is out of range.",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """Training and test rows, and how they are scaled."""
+
+    split: samples.Split
+    scaling: str
+
+
+class Data(NamedTuple):
+    """A problem as a method sees it."""
+
+    train: Any
+    y: Any
+    test: Any
+
+
+class Outcome(NamedTuple):
+    """A `value`, or None after a failure, and the `status` in words."""
+
+    value: Any
+    status: str = OK
+
+    def then(self, work: Callable[[Any], Any]) -> "Outcome":
+        """The outcome of more work on the value. The first trouble is the one that is named."""
+        if self.status.startswith(FAILED):
+            return self
+        value, status = attempt(lambda: work(self.value))
+        if self.status != OK:
+            status = FAILED * status.startswith(FAILED) + self.status
+        return Outcome(value, status)
+
+    def result(self) -> dict[str, Any]:
+        """What is stored of an outcome whose value is a dict."""
+        return (self.value or {}) | {"status": self.status}
+
+
+def attempt(work: Callable[[], Any]) -> Outcome:
+    """The outcome of `work`: a method that cannot fit does not end the comparison."""
+    with warnings.catch_warnings(record=True) as caught:
+        stalls = (ConvergenceWarning, EstimatorWarning)
+        for category in stalls:
+            warnings.simplefilter("always", category)
+        try:
+            value, failure = work(), None
+        except (ValueError, np.linalg.LinAlgError) as error:
+            value, failure = None, str(error)
+    said = [str(warning.message) for warning in caught if issubclass(warning.category, stalls)]
+    status = [*said, OK][0] if failure is None else FAILED + [*said[-1:], failure][0]
+    return Outcome(value, " ".join(status.split()))
+
+
+def facts(info: Info, **more: Any) -> dict[str, Any]:
+    """What a fit worked out for itself."""
+    return more | (info._asdict().get("chosen") or {})
+
+
+def in_words(found: Mapping[str, Any]) -> str:
+    """Those of some named values that are single numbers, as text."""
+    numbers = {
+        name: np.asarray(value).item() for name, value in found.items() if not np.ndim(value)
+    }
+    return " ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in sorted(numbers.items())
+    )
+
+
+class _Row(NamedTuple):
+    """A problem with the points that are fitted on it at once. They differ in `traced` only."""
+
+    problem: Problem
+    static: Point
+    traced: list[dict[str, float]]
+    kind: str  # rows of one kind and shape share a program
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitter:
+    """A method on one data set.
+
+    Attributes:
+        offer: Given the data of a problem, the settings that the method may take.
+        use: Given the fitted model and that data, the arrays to keep and the fit's `Info`, if any.
+        together: Whether a problem's points share enough work to be fitted at once on a CPU too.
+    """
+
+    method: Method
+    X: np.ndarray
+    y: np.ndarray | None
+    seed: int
+    offer: Callable[[Data], dict[str, Any]]
+    use: Callable[[Any, Data], tuple[dict[str, Any], Info | None]]
+    together: bool
+
+    def data(self, problem: Problem) -> Data:
+        """The scaled rows. Scaling is done here, in float64, and sees the training rows only."""
+        train, test = samples.scaled(self.X, problem.split, problem.scaling)
+        return Data(train, None if self.y is None else self.y[problem.split[0]], test)
+
+    def each(self, cases: Sequence[tuple[Problem, Point]]) -> Iterator[Outcome]:
+        """The outcome of each case, in order. No more is computed ahead than fills the devices."""
+        if not self.method.is_built_in:
+            for problem, point in cases:
+                yield attempt(functools.partial(self._fit_directly, problem, point))
+            return
+
+        def program(row: _Row) -> tuple[Any, ...]:
+            return [len(rows) for rows in row.problem.split], row.kind, len(row.traced)
+
+        for _, group in itertools.groupby(self._rows(cases), program):
+            rows = list(group)
+            size, fit = min(len(rows), jax.device_count()), self._lane(rows[0])
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                found = attempt(functools.partial(self._sweep, fit, batch, size))
+                for lane in np.ndindex(len(batch), len(rows[0].traced)):
+                    yield found if found.value is None else self._outcome(found.value, lane)
+
+    def _fit_directly(self, problem: Problem, point: Point) -> dict[str, Any]:
+        return self._fit(self.data(problem), point)[0]
+
+    def _fit(self, data: Data, point: Point) -> tuple[dict[str, Any], Info | None]:
+        if self.method.fit is None:
+            return self.use(None, data)
+        return self.use(self.method(data.train, data.y, point, self.seed, **self.offer(data)), data)
+
+    def _rows(self, cases: Sequence[tuple[Problem, Point]]) -> list[_Row]:
+        rows: list[_Row] = []
+        joint, defaults = self.together or not on_cpu(), self.method.defaults
+        for problem, point in cases:
+            values = {**defaults, **point}
+            traced = {
+                name: float(values[name])
+                for name in self.method.grid
+                if name in SETTINGS and isinstance(values[name], numbers.Real)
+            }
+            static = {name: value for name, value in point.items() if name not in traced}
+            kind = fingerprint([static, *traced])
+            if joint and rows and rows[-1].problem is problem and rows[-1].kind == kind:
+                rows[-1].traced.append(traced)
+            else:
+                rows.append(_Row(problem, static, [traced], kind))
+        return rows
+
+    def _lane(self, row: _Row) -> Callable[..., Any]:
+        """One fit, for all rows of this one's kind. It is jitted so that it is traced only once."""
+
+        def fit(problem: dict[str, Any], point: Any) -> Any:
+            settings = {name: values[point] for name, values in problem["settings"].items()}
+            return self._fit(problem["data"], {**row.static, **settings})
+
+        return jax.jit(fit)
+
+    def _sweep(self, fit: Callable[..., Any], rows: list[_Row], size: int) -> Any:
+        """A short batch repeats its last row up to `size`, so that it reuses the compilation."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
+
+        def arrays(row: _Row) -> dict[str, Any]:
+            train, y, test = self.data(row.problem)
+            table = {name: np.array([p[name] for p in row.traced], dtype) for name in row.traced[0]}
+            return {"data": Data(train.astype(dtype), y, test.astype(dtype)), "settings": table}
+
+        given = [arrays(row) for row in rows]
+        stacked = jax.tree.map(
+            lambda *all_: np.stack(all_), *given, *given[-1:] * (size - len(rows))
+        )
+        return jax.device_get(sweep(fit, {"problem": stacked, "point": range(len(rows[0].traced))}))
+
+    def _outcome(self, swept: Any, lane: tuple[int, ...]) -> Outcome:
+        value, info = jax.tree.map(lambda leaf: leaf[lane], swept)
+        status = Status(int(np.max(info.status)))
+        if status == Status.CONVERGED:
+            return Outcome(value)
+        text = (
+            f"rlsjax.{self.method.fit.__name__} {_WORDS[status].format(error=np.max(info.error))}"
+        )
+        return Outcome(value, text) if status < Status.NON_FINITE else Outcome(None, FAILED + text)

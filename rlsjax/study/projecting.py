@@ -1,0 +1,172 @@
+"""The work of the recognition protocol: project, classify, and choose by cross-validation."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from rlsjax import tune
+from rlsjax.classify import crc_classify, src_classify
+from rlsjax.core.info import Info
+from rlsjax.metrics import nn_accuracy
+from rlsjax.projection.embedding import Projection, transform
+from rlsjax.study import samples, search
+from rlsjax.study.fitting import Data, Fitter, Outcome, Problem, facts, in_words
+from rlsjax.study.journal import Result
+from rlsjax.study.methods import PROJECTIONS, Method, label, output, tuner
+from rlsjax.study.samples import Split
+
+_MARGIN = 1  # in points of accuracy
+
+
+def untangle(result: Any) -> tuple[Any, dict[str, Any]]:
+    """A fit's model, and the settings that were chosen for it if it is a tuner's."""
+    if not isinstance(result, tune.Tuned):
+        return result, {}
+    chosen = {name: getattr(result, name) for name in (*tune.GRID, "equalized")}
+    return result.model._replace(info=result.info), chosen
+
+
+def worked_out(model: Projection, scales: bool = True) -> dict[str, Any]:
+    """What a projection found for itself, with its scaling if it was left to choose one."""
+    scaling = model.scaling if model.kernel is None else model.kernel.scaling
+    found = facts(model.info, rank=model.components.any(axis=1).sum())
+    return found | {"unit_rows": scaling.unit_rows} if scales else found
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    """Scores a method on splits. Whatever is fitted or chosen sees the training rows only."""
+
+    X: np.ndarray
+    y: np.ndarray
+    n_classes: int
+    sizes: list[int]
+    classifier: str
+    seed: int
+
+    def fitter(self, method: Method, **offered: Any) -> Fitter:
+        """Its values hold `labels` for the test rows, or coordinates for `train` and `test`."""
+
+        scales = "normalize" in {*method.settings, *method.grid} or not method.is_built_in
+
+        def offer(data: Data) -> dict[str, Any]:
+            k = None if method.by_class else min(self.sizes[-1], len(data.train) - 1)
+            return {"n_classes": self.n_classes, "n_components": k, "normalize": None} | offered
+
+        def use(model: Any, data: Data) -> tuple[dict[str, Any], Info | None]:
+            parts = {"train": data.train, "test": data.test}
+            if method.fit is None:
+                return parts | {"whole": True}, None
+            if method.is_transformer:
+                return {name: output(model, part) for name, part in parts.items()}, None
+            if method.classifies:
+                found = model(data.test)
+                return {"labels": found.labels}, found.info if method.is_built_in else None
+            model, chosen = untangle(model)
+            parts = {name: transform(model, Z)[:, : self.sizes[-1]] for name, Z in parts.items()}
+            return parts | {"chosen": chosen, "fitted": worked_out(model, scales)}, model.info
+
+        return Fitter(method, self.X, self.y, self.seed, offer, use, not method.classifies)
+
+    def labelled(self, value: dict[str, Any], split: Split, size: int) -> list[np.ndarray]:
+        """The test rows in their first `size` coordinates, their labels, then the training ones."""
+        k = value["train"].shape[1]
+        train, test = (
+            samples.leading(np.asarray(value[part]), min(size, k), max(self.sizes[-1], k))
+            for part in ("train", "test")
+        )
+        return [test, self.y[split[1]], train, self.y[split[0]]]
+
+    def width(self, value: dict[str, Any]) -> int:
+        """The method's own dimension."""
+        return (self.X if "labels" in value else value["train"]).shape[1]
+
+    def accuracy(self, value: dict[str, Any], split: Split, size: int) -> float:
+        """The percentage right from the first `size` coordinates."""
+        if "labels" in value:
+            return 100 * float(np.mean(np.asarray(value["labels"]) == self.y[split[1]]))
+        test, y, train, y_train = self.labelled(value, split, size)
+        # Rows of one coordinate are all ±1 once CRC or SRC has scaled them.
+        if self.classifier == "nn" or min(size, self.width(value)) == 1:
+            return 100 * float(nn_accuracy(test, y, train, y_train))
+        classify = crc_classify if self.classifier == "crc" else src_classify
+        labels = classify(test, train, y_train, n_classes=self.n_classes).labels
+        return 100 * float(np.mean(np.asarray(labels) == y))
+
+    def loss(self, value: dict[str, Any], split: Split) -> float:
+        """What tuning minimises: `tune_rlsdp`'s loss, or for a classifier its error rate."""
+        if "labels" in value:
+            return 1 - self.accuracy(value, split, self.width(value)) / 100
+        return search.nn_loss(*self.labelled(value, split, self.width(value)), metric="cosine")
+
+    def curve(self, value: dict[str, Any], split: Split) -> dict[int, float]:
+        """Accuracy at each dimension below the method's own, and at that."""
+        k, whole = self.width(value), "labels" in value or "whole" in value
+        sizes = [size for size in self.sizes if size < k and not whole]
+        return {size: self.accuracy(value, split, size) for size in [*sizes, k]}
+
+    def better_scaling(self, train: np.ndarray) -> str:
+        """Rows, unless columns cross-validate better by a clear margin."""
+        probe, scalings = dataclasses.replace(self, classifier="nn"), ("rows", "columns")
+        folds = samples.folds_within(self.y, train, samples.N_FOLDS, self.seed)
+        problems = [Problem(fold, scaling) for scaling in scalings for fold in folds]
+        fits = self.fitter(PROJECTIONS["LDA"]).each([(problem, {}) for problem in problems])
+        totals = dict.fromkeys(scalings, 0.0)
+        for problem, fit in zip(problems, fits, strict=True):
+            score = functools.partial(probe.accuracy, split=problem.split, size=self.sizes[-1])
+            totals[problem.scaling] += fit.then(score).value or 0
+        return "columns" if totals["columns"] > totals["rows"] + _MARGIN * len(folds) else "rows"
+
+    def scored(self, value: dict[str, Any], split: Split, size: int | None = None) -> Result:
+        """The test curve, or with `size` the score there, and what the fit worked out."""
+        if size is None:
+            curve = self.curve(value, split)
+        else:
+            size = min(size, self.width(value))
+            curve = {size: self.accuracy(value, split, size)}
+        words = {name: in_words(value[name]) for name in ("chosen", "fitted") if value.get(name)}
+        return {"size": list(curve), "score": list(curve.values()), **words}
+
+    def untuned(self, method: Method, problems: Sequence[Problem]) -> Iterator[Result]:
+        """The test curves at the method's own settings."""
+        fits = self.fitter(method).each([(problem, {}) for problem in problems])
+        for problem, fit in zip(problems, fits, strict=True):
+            yield fit.then(functools.partial(self.scored, split=problem.split)).result()
+
+    def tuned(self, method: Method, problems: Sequence[Problem]) -> Iterator[Result]:
+        """The test scores at the settings and the dimension that cross-validate best."""
+        if (searching := tuner(method)) is None:
+            yield from (self._searched(method, problem).result() for problem in problems)
+            return
+        top = self.sizes[-1] if self.sizes[-1] < self.n_classes - 1 else None
+        fitter = self.fitter(searching, key=jax.random.key(self.seed), n_components=top)
+        # Columns are standardised again, so that each fold has its own scaling.
+        again = {"normalize": method.settings.get("normalize", "columns")}
+        fits = fitter.each([(p, again if p.scaling == "columns" else {}) for p in problems])
+        for problem, fit in zip(problems, fits, strict=True):
+            score = functools.partial(self.scored, split=problem.split, size=self.sizes[-1])
+            yield fit.then(score).result()
+
+    def _searched(self, method: Method, problem: Problem) -> Outcome:
+        """The point with the least loss, the first of equals; then its most accurate dimension."""
+        fitter, points = self.fitter(method), method.points()
+        trials = search.trials(problem, self.y, points, self.seed)
+        fits = list(zip([fold.split for fold, _ in trials], fitter.each(trials), strict=True))
+        losses = [fit.then(functools.partial(self.loss, split=fold)).value for fold, fit in fits]
+        best = search.least(losses, len(points))
+        curves = [
+            fit.then(functools.partial(self.curve, split=fold))
+            for fold, fit in fits[best :: len(points)]
+        ]
+        if failed := [curve for curve in curves if curve.value is None]:
+            return failed[0]
+        means = pd.DataFrame([curve.value for curve in curves]).mean()
+        size = int(means.sort_index(ascending=False).round(3).idxmax())
+        (fit,) = fitter.each([(problem, points[best])])
+        chosen = {"chosen": label(points[best])}
+        return fit.then(lambda value: self.scored(value, problem.split, size) | chosen)

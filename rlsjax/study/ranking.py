@@ -1,0 +1,192 @@
+"""The work of the selection protocol: rank features, then cluster and classify with the best."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rlsjax.cluster import kmeans
+from rlsjax.core.info import Info
+from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
+from rlsjax.selection.ranking import Selection, fill_components
+from rlsjax.study import samples, search
+from rlsjax.study.fitting import Data, Fitter, Outcome, Point, Problem, facts, in_words
+from rlsjax.study.journal import Result
+from rlsjax.study.methods import RANDOM, Method, label, output
+
+
+class Case(NamedTuple):
+    """A fit to make. The point None asks for the cross-validated one."""
+
+    problem: Problem
+    point: Point | None
+    run: int = 0
+
+
+class _Fitted(NamedTuple):
+    """Training and test rows, and the ranking of their columns if there is one."""
+
+    train: np.ndarray
+    test: np.ndarray
+    order: np.ndarray | None
+    scores: np.ndarray | None
+    words: dict[str, str]
+
+
+def offer(n_classes: int | None, shape: tuple[int, ...]) -> dict[str, Any]:
+    """What a selector learns of the labels without being given them: how many there are."""
+    return {"n_classes": n_classes, "n_components": n_classes and min(n_classes, *shape)}
+
+
+def worked_out(model: Selection) -> dict[str, Any]:
+    """What a selector chose for itself. One that fits no matrix has a single column of weights."""
+    k = model.weights.shape[1]
+    return facts(model.info, **{"rank": k} if k > 1 else {})
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    """Fits a selector and scores its leading features."""
+
+    X: np.ndarray
+    y: Any
+    sizes: list[int]
+    n_starts: int
+    normalize: str
+    seed: int
+
+    @property
+    def n_classes(self) -> int | None:
+        """The class count, if there are labels."""
+        return None if self.y is None else int(self.y.max()) + 1
+
+    @functools.cached_property
+    def estimated_rank(self) -> int:
+        """What a direct call on all samples would estimate, which a traced one cannot."""
+        rows = np.arange(len(self.X))
+        X, _ = samples.scaled(self.X, (rows, rows[:1]), self.normalize)
+        arguments = {"X": X, "n_components": None}
+        fill_components(arguments)
+        return int(arguments["n_components"])  # type: ignore[arg-type]
+
+    def fitter(self, method: Method) -> Fitter:
+        """Its values hold an `order` with `scores`, or a transformer's whole output."""
+        count = self.estimated_rank if self.y is None and method.is_built_in else self.n_classes
+
+        def use(model: Any, data: Data) -> tuple[dict[str, Any], Info | None]:
+            if method.fit is None:
+                return {}, None
+            if isinstance(model, Selection):
+                ranking = {"order": model.order, "scores": model.scores}
+                return ranking | {"fitted": worked_out(model)}, model.info
+            if not method.is_transformer:
+                return {"order": model.order, "scores": model.scores}, None
+            found = -model.ranking_ if hasattr(model, "ranking_") else getattr(model, "scores_", 0)
+            if (scores := np.asarray(found)).shape != (data.train.shape[1],):
+                return {"output": (output(model, data.train), output(model, data.test))}, None
+            return {"order": np.argsort(-scores, kind="stable"), "scores": scores}, None  # NaN last
+
+        def offered(data: Data) -> dict[str, Any]:
+            return offer(count, data.train.shape)
+
+        # A batch runs to its slowest fit, which pays only where it saves building a graph again.
+        return Fitter(method, self.X, self.y, self.seed, offered, use, "graph" in method.defaults)
+
+    def fits(self, method: Method, cases: Sequence[Case]) -> Iterator[Outcome]:
+        """The outcome of each case, whose value is a `_Fitted`."""
+        fitter = self.fitter(method)
+
+        def unpack(problem: Problem, words: dict[str, str], value: dict[str, Any]) -> _Fitted:
+            if "output" in value:
+                return _Fitted(value["output"][0], value["output"][1], None, None, words)
+            train, _, test = fitter.data(problem)
+            if "order" not in value:
+                return _Fitted(train, test, None, None, words)
+            order, scores = np.asarray(value["order"]), np.asarray(value["scores"])
+            if not method.is_transformer and not (np.isfinite(scores).all() and scores.any()):
+                raise ValueError("It gave no feature a finite score above zero.")
+            found = {"fitted": in_words(value["fitted"])} if value.get("fitted") else {}
+            return _Fitted(train, test, order, scores, words | found)
+
+        given = fitter.each([(c.problem, c.point) for c in cases if c.point is not None])
+        for problem, point, _ in cases:
+            words = {}
+            if point is None:
+                best = self.best_point(method, problem)
+                (fit,), words = fitter.each([(problem, best)]), {"chosen": label(best)}
+            else:
+                fit = next(given)
+            yield fit.then(functools.partial(unpack, problem, words))
+
+    def best_point(self, method: Method, problem: Problem) -> Point:
+        """The point with the least loss over folds of the training rows, the first of equals."""
+        points = method.points()
+        cases = [Case(*trial) for trial in search.trials(problem, self.y, points, self.seed)]
+
+        def loss(case: Case, fitted: _Fitted) -> float:
+            y_train, y = (self.y[rows] for rows in case.problem.split)
+            subsets = self.subsets(method, fitted, 0).values()
+            return sum(search.nn_loss(b, y, a, y_train, metric="euclidean") for a, b in subsets)
+
+        losses = [outcome.value for outcome in self._each(method, cases, loss)]
+        return points[search.least(losses, len(points))]
+
+    def subsets(self, method: Method, fitted: _Fitted, run: int) -> dict[int, list[np.ndarray]]:
+        """The training and test rows on each count of features. Random draws anew in each run."""
+        parts, d, order = list(fitted[:2]), fitted.train.shape[1], fitted.order
+        if method.name == RANDOM:
+            order = np.random.default_rng([self.seed, run, d]).permutation(d)
+        if order is None:
+            return {d: parts}
+        parts = [Z[:, order[: self.sizes[-1]]] for Z in parts]
+        return {m: [samples.leading(Z, m, self.sizes[-1]) for Z in parts] for m in self.sizes}
+
+    def _each(
+        self, method: Method, cases: Sequence[Case], work: Callable[[Case, _Fitted], Any]
+    ) -> Iterator[Outcome]:
+        for case, fit in zip(cases, self.fits(method, cases), strict=True):
+            yield fit.then(functools.partial(work, case))
+
+    def cluster(self, method: Method, cases: Sequence[Case]) -> Iterator[Result]:
+        """The ranking on all samples and, given labels, the score of each k-means start."""
+
+        def work(case: Case, fitted: _Fitted) -> Result:
+            result: Result = dict(fitted.words)
+            if fitted.order is not None and fitted.scores is not None and case.point == {}:
+                result |= {"order": fitted.order.tolist(), "values": fitted.scores.tolist()}
+            if (c := self.n_classes) is None:
+                if "order" not in result:
+                    raise ValueError("It has no scores_ or ranking_, and there are no labels.")
+                return result
+            rows = []
+            for run, key in enumerate(jax.random.split(jax.random.key(self.seed), self.n_starts)):
+                for size, (Z, _) in self.subsets(method, fitted, run).items():
+                    labels = kmeans(Z, n_clusters=c, key=key, n_init=1).labels
+                    for metric, measure in (("ACC", clustering_accuracy), ("NMI", nmi)):
+                        score = 100 * float(measure(self.y, labels, n_classes=c, n_clusters=c))
+                        rows.append({"metric": metric, "size": size, "run": run, "score": score})
+            return result | {name: [row[name] for row in rows] for name in rows[0]}
+
+        return (outcome.result() for outcome in self._each(method, cases, work))
+
+    def classify(self, method: Method, cases: Sequence[Case]) -> Iterator[Result]:
+        """The `best` features of the training rows and, given labels, 1-NN accuracy on the rest."""
+
+        def work(case: Case, fitted: _Fitted) -> Result:
+            result: Result = dict(fitted.words)
+            if fitted.order is not None:
+                best = fitted.order[: self.sizes[-1]]  # one that is constant here was not selected
+                result["best"] = np.where(np.ptp(fitted.train[:, best], axis=0), best, -1).tolist()
+            if self.y is None:
+                return result
+            y_train, y = (self.y[rows] for rows in case.problem.split)
+            right = {
+                size: 100 * float(nn_accuracy(test, y, train, y_train, metric="euclidean"))
+                for size, (train, test) in self.subsets(method, fitted, case.run).items()
+            }
+            return result | {"size": list(right), "score": list(right.values())}
+
+        return (outcome.result() for outcome in self._each(method, cases, work))
