@@ -14,7 +14,7 @@ import rlsjax
 from experiments import data, results
 from experiments.tables import OUTPUT
 from experiments.timing import clock
-from rlsjax.study import PROJECTIONS, SELECTORS, Method, plots
+from rlsjax.study import PROJECTIONS, SELECTORS, Method, plots, read_study
 from rlsjax.study.methods import ALL_FEATURES, RANDOM
 from rlsjax.study.plots import COLUMN, PAGE
 
@@ -29,7 +29,7 @@ def recognition() -> None:
     shown = ["RLSDP", "LDA", "MFA", "SRC-DP", "PCA", "LPP", "SPP", ALL_FEATURES]
     with canvas("recognition", PAGE, 2.7) as figure:
         for axes, name in zip(figure.subplots(1, 3), data.FACES, strict=True):
-            runs = results.faces(name).runs
+            runs = read_study(results.RUNS / "recognize" / name).runs
             lines = plots.draw_curves(axes, runs[runs.setting == "default"], shown)
             title = f"{name}, {results.SPLITS[name][0]} training images a person"
             axes.set(title=title, xlabel="Dimension", ylabel="Accuracy (%)")
@@ -39,7 +39,7 @@ def recognition() -> None:
 def selection() -> None:
     """ACC and NMI against feature count, at default settings."""
     shown = ["GGEFS", "Laplacian", "MCFS", "UDFS", "NDFS", "GLoSS", RANDOM, ALL_FEATURES]
-    runs = {name: results.selection(name).runs for name in data.SELECTION}
+    runs = {name: read_study(results.RUNS / "select" / name).runs for name in data.SELECTION}
     for metric in ("ACC", "NMI"):
         with canvas(f"selection_{metric.lower()}", PAGE, 4.1) as figure:
             panels = figure.subplots(2, 5, sharex=True)
@@ -194,7 +194,8 @@ def seconds(method: Method) -> float:
 
 def times() -> None:
     """Fit times on ORL."""
-    tables = {"Projections, 200 × 1024": PROJECTIONS, "Selectors, 400 × 1024": SELECTORS}
+    projections = {name: method for name, method in PROJECTIONS.items() if not method.classifies}
+    tables = {"Projections, 200 × 1024": projections, "Selectors, 400 × 1024": SELECTORS}
     with canvas("times", PAGE, 2.8) as figure:
         for axes, (title, table) in zip(figure.subplots(1, 2), tables.items(), strict=True):
             took = sorted((1000 * seconds(method), name) for name, method in table.items())

@@ -1,7 +1,7 @@
 """Every method on the three face sets and the ten selection sets, with defaults and tuned.
 
-Each set's run is kept in results/, so an interrupted script resumes. Delete that folder to start
-again. The tables go to paper_figs/ and between their markers in docs/results.md.
+Each set's run is kept in results/, so an interrupted script resumes; after an edit to rlsjax it
+starts again. The tables go to paper_figs/ and between their markers in docs/results.md.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ import pandas as pd
 
 from experiments import data, tables
 from rlsjax.study import SELECTORS, Dataset, Report, recognize, select
-from rlsjax.study.journal import OK
+from rlsjax.study.fitting import OK
 from rlsjax.study.methods import RANDOM
 
 RUNS = tables.OUTPUT.parent / "results"
@@ -23,7 +23,7 @@ say = functools.partial(print, flush=True)
 
 
 def faces(name: str) -> Report:
-    """All projections on the first of Deng Cai's splits."""
+    """All projections and classifiers on the first of Deng Cai's splits."""
     splits = list(zip(*data.splits(name, *SPLITS[name]), strict=True))
     return recognize(
         Dataset(*data.dataset(name)),
@@ -46,6 +46,7 @@ def selection(name: str) -> Report:
         counts=COUNTS,
         n_starts=10,
         n_folds=0,
+        n_subsamples=0,
         tune=True,
         progress=lambda line: say(name, line),
     )

@@ -120,9 +120,22 @@ def from_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Projection | Se
             f"{VERSION}. Upgrade it."
         )
     try:
-        return _build(_KINDS[str(arrays["kind"])], "model", arrays)
-    except KeyError:
+        model = _build(_KINDS[str(arrays["kind"])], "model", arrays)
+        if not model.info.status.ndim:  # or else it is a batch, from vmap or sweep
+            _check_shapes(model)
+    except (KeyError, IndexError, TypeError, ValueError):
         raise files.damaged(path, ADVICE) from None
+    return model
+
+
+def _check_shapes(model: Projection | Selection) -> None:
+    """Raise if a model's arrays do not fit together."""
+    if isinstance(model, Selection):
+        if not model.order.shape == model.scores.shape == model.weights.shape[:1]:
+            raise ValueError
+        return
+    d = len(model.mean) if model.kernel is None else model.kernel.samples.shape[1]
+    jax.eval_shape(embedding.transform, model, np.zeros((1, d), np.float32))
 
 
 def _build(hint: Any, name: str, arrays: Mapping[str, np.ndarray]) -> Any:

@@ -32,6 +32,10 @@ def test_a_model_comes_back_bit_for_bit(tmp_path, name, options):
     for a, b in zip(jax.tree.leaves(loaded), jax.tree.leaves(model), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
     np.testing.assert_array_equal(transform(loaded, X + 1), transform(model, X + 1))
+    cut = "scores" if name == "fit_rfs" else "mean"
+    save_model(tmp_path / "cut", model._replace(**{cut: getattr(loaded, cut)[:-1]}))
+    with pytest.raises(ValueError, match="is damaged"):
+        load_model(tmp_path / "cut")
 
 
 class Nested(NamedTuple):
@@ -101,6 +105,7 @@ def test_any_damage_gets_one_line_or_does_no_harm(tmp_path, selection):
         ({"format": "other"}, "holds no model"),
         ({"version": 2}, "version 2.*Upgrade"),
         ({"model/order": None}, "is damaged"),
+        ({"model/order": np.arange(5)}, "is damaged"),
         ({"model/order": np.array([{}])}, r"is damaged[^:]*again\.$"),
     ],
 )

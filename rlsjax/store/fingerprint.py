@@ -17,6 +17,7 @@ import random
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,23 @@ def in_use(directory: Path, identify: Callable[[], str]) -> Iterator[str]:
     finally:
         with contextlib.suppress(Opaque):
             _BEFORE_USE[place, identify()] = before
+
+
+_FILLED_BY: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+def drop_stale_caches(value: Any) -> None:
+    """Empty each `jax.jit` and `functools.cache` that `value` reaches, unless known to be fresh.
+
+    They keep what the globals were when they were filled, which a fingerprint cannot see.
+    """
+    reached: list[Any] = []
+    with contextlib.suppress(Opaque):
+        fingerprint(value, lambda item: reached.append(item) if type(item) in _CACHES else None)
+        for cache in (cache for cache in reached if not library_name(cache)):
+            if _FILLED_BY.get(cache) != (now := fingerprint(cache)):
+                (cache.clear_cache if type(cache) is _CACHES[0] else cache.cache_clear)()
+                _FILLED_BY[cache] = now
 
 
 class _Walk:

@@ -15,7 +15,9 @@ _STANDARD = Path(sysconfig.get_path("stdlib")).parent  # on Windows, DLLs lies b
 
 def files_digest(files: list[Path]) -> str:
     """The digest of these files' bytes."""
-    return digest(np.frombuffer(file.read_bytes(), np.uint8) for file in sorted(files))
+    return digest(
+        np.frombuffer(file.read_bytes(), np.uint8) for file in sorted(files) if file.is_file()
+    )
 
 
 @functools.cache

@@ -81,9 +81,9 @@ def attempt(work: Callable[[], Any]) -> Outcome:
     return Outcome(value, " ".join(status.split()))
 
 
-def facts(info: Info, **more: Any) -> dict[str, Any]:
-    """What a fit worked out for itself."""
-    return more | (info._asdict().get("chosen") or {})
+def facts(info: Info | None, **more: Any) -> dict[str, Any]:
+    """What a fit worked out for itself. A model of the user's own making may have no `info`."""
+    return more | ((info and info._asdict().get("chosen")) or {})
 
 
 def in_words(found: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 from rlsjax.store import files
 from rlsjax.store.arrays import digest, on_host
 from rlsjax.store.directory import RECOMPUTE, Kind, environment, read_chunks, write_chunk
-from rlsjax.store.fingerprint import Opaque, fingerprint, in_use
+from rlsjax.store.fingerprint import Opaque, drop_stale_caches, fingerprint, in_use
 from rlsjax.store.libraries import OWN_SOURCE
 from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import FAILED, OK, Point
@@ -148,6 +148,8 @@ class Journal:
             for task, own in zip(tasks, keys, strict=True):
                 listed = zip(task.steps, own, numbers, strict=False)
                 pending = [(step, key, number) for step, key, number in listed if key not in done]
+                if pending:
+                    drop_stale_caches(task.method)
                 results = task.work([step.case for step, _, _ in pending])
                 for step, key, number in pending:
                     what = ", ".join(f"{name} {value}" for name, value in step.identity.items())
@@ -164,7 +166,7 @@ class Journal:
         remarks = {}
 
         def code(method: Method, point: Point | None) -> str:
-            own = vars(method) | {"name": method.fit is None and method.name}
+            own = vars(method) | {"name": method.fit is None and method.name, "type": type(method)}
             own["grid"] = method.grid if point is None else point
             try:
                 return stack.enter_context(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from rlsjax.cluster import kmeans
 from rlsjax.core.info import Info
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
+from rlsjax.selection import simple
 from rlsjax.selection.ranking import Selection, fill_components
 from rlsjax.study import samples, search
 from rlsjax.study.fitting import Data, Fitter, Outcome, Point, Problem, facts, in_words
@@ -41,10 +43,15 @@ def offer(n_classes: int | None, shape: tuple[int, ...]) -> dict[str, Any]:
     return {"n_classes": n_classes, "n_components": n_classes and min(n_classes, *shape)}
 
 
-def worked_out(model: Selection) -> dict[str, Any]:
-    """What a selector chose for itself. One that fits no matrix has a single column of weights."""
-    k = model.weights.shape[1]
-    return facts(model.info, **{"rank": k} if k > 1 else {})
+def _has_rank(method: Method) -> bool:
+    """Whether it is a built-in selector that fits a matrix, not one that scores features singly."""
+    return method.is_built_in and method.fit.__module__ != simple.__name__
+
+
+def worked_out(method: Method, model: Selection) -> dict[str, Any]:
+    """What a selector chose for itself."""
+    k = math.prod(np.shape(model.weights)[1:])
+    return facts(model.info, **{"rank": k} if _has_rank(method) or k > 1 else {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,14 +81,15 @@ class Bench:
 
     def fitter(self, method: Method) -> Fitter:
         """Its values hold an `order` with `scores`, or a transformer's whole output."""
-        count = self.estimated_rank if self.y is None and method.is_built_in else self.n_classes
+        estimates = self.y is None and _has_rank(method) and not method.defaults.get("n_components")
+        count = self.estimated_rank if estimates else self.n_classes
 
         def use(model: Any, data: Data) -> tuple[dict[str, Any], Info | None]:
             if method.fit is None:
                 return {}, None
             if isinstance(model, Selection):
                 ranking = {"order": model.order, "scores": model.scores}
-                return ranking | {"fitted": worked_out(model)}, model.info
+                return ranking | {"fitted": worked_out(method, model)}, model.info
             if not method.is_transformer:
                 return {"order": model.order, "scores": model.scores}, None
             found = -model.ranking_ if hasattr(model, "ranking_") else getattr(model, "scores_", 0)

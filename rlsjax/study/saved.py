@@ -84,7 +84,8 @@ def fit(
             f"n_features= is for selectors; --set {method.name}.n_components=N instead."
         )
     if selects:
-        n_features = default_counts(d)[0] if n_features is None else n_features
+        usual = method.settings.get("n_features") or default_counts(d)[0]
+        n_features = usual if n_features is None else n_features
         at_most("n_features", as_count("n_features", n_features), d, f"{d} feature(s)")
     searching = tuner(method) if tune else method
     if searching is None:
@@ -96,7 +97,7 @@ def fit(
     if outcome.value is None or outcome.value.info.status >= Status.DEGENERATE:
         return Outcome(None, outcome.status), ""
     model, chosen = projecting.untangle(outcome.value)
-    found = ranking.worked_out(model) if selects else projecting.worked_out(model)
+    found = ranking.worked_out(method, model) if selects else projecting.worked_out(model)
     saved = Saved(jax.device_get(model), n_features, data.feature_names)
     if data.y is not None:
         labels = data.y.astype(str) if data.y.dtype == object else data.y

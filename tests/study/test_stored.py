@@ -92,6 +92,21 @@ def test_an_edited_fit_function_is_computed_again(tmp_path):
     assert report.runs.fitted[0] == "rank=2 unit_rows=False"
 
 
+START = 0
+
+
+@jax.jit
+def jitted_columns(X):
+    return X[:, START : START + 4]
+
+
+def test_a_jitted_helper_does_not_keep_an_edited_global(tmp_path, monkeypatch):
+    mine = Method("mine", FunctionTransformer(lambda X: np.asarray(jitted_columns(X))))
+    run(tmp_path / "a", mine)
+    monkeypatch.setitem(globals(), "START", 4)
+    assert run(tmp_path / "a", mine)[0].runs.equals(run(tmp_path / "b", columns(4))[0].runs)
+
+
 def test_another_method_split_or_tuning_computes_only_what_is_new(tmp_path):
     calls = []
     counting = Method("counting", FunctionTransformer(lambda X: calls.append(1) or X[:, :4]))
