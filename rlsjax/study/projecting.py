@@ -48,6 +48,7 @@ class Bench:
     sizes: list[int]
     classifier: str
     seed: int
+    validating: bool = False  # then 1-NN shares the compiled program of the tuner's loss
 
     def fitter(self, method: Method, **offered: Any) -> Fitter:
         """Its values hold `labels` for the test rows, or coordinates for `train` and `test`."""
@@ -93,6 +94,8 @@ class Bench:
         test, y, train, y_train = self.labelled(value, split, size)
         # Rows of one coordinate are all ±1 once CRC or SRC has scaled them.
         if self.classifier == "nn" or min(size, self.width(value)) == 1:
+            if self.validating:
+                return 100 * (1 - search.nn_errors(test, y, train, y_train, metric="cosine")[1])
             return 100 * float(nn_accuracy(test, y, train, y_train))
         classify = crc_classify if self.classifier == "crc" else src_classify
         labels = classify(test, train, y_train, n_classes=self.n_classes).labels
@@ -102,7 +105,7 @@ class Bench:
         """What tuning minimises: `tune_rlsdp`'s loss, or for a classifier its error rate."""
         if "labels" in value:
             return 1 - self.accuracy(value, split, self.width(value)) / 100
-        return search.nn_loss(*self.labelled(value, split, self.width(value)), metric="cosine")
+        return search.nn_errors(*self.labelled(value, split, self.width(value)), metric="cosine")[0]
 
     def curve(self, value: dict[str, Any], split: Split) -> dict[int, float]:
         """Accuracy at each dimension below the method's own, and at that."""
@@ -159,8 +162,9 @@ class Bench:
         fits = list(zip([fold.split for fold, _ in trials], fitter.each(trials), strict=True))
         losses = [fit.then(functools.partial(self.loss, split=fold)).value for fold, fit in fits]
         best = search.least(losses, len(points))
+        inner = dataclasses.replace(self, validating=True)
         curves = [
-            fit.then(functools.partial(self.curve, split=fold))
+            fit.then(functools.partial(inner.curve, split=fold))
             for fold, fit in fits[best :: len(points)]
         ]
         if failed := [curve for curve in curves if curve.value is None]:

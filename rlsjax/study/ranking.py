@@ -137,7 +137,9 @@ class Bench:
         def loss(case: Case, fitted: _Fitted) -> float:
             y_train, y = (self.y[rows] for rows in case.problem.split)
             subsets = self.subsets(method, fitted, 0).values()
-            return sum(search.nn_loss(b, y, a, y_train, metric="euclidean") for a, b in subsets)
+            return sum(
+                search.nn_errors(b, y, a, y_train, metric="euclidean")[0] for a, b in subsets
+            )
 
         losses = [outcome.value for outcome in self._each(method, cases, loss)]
         return points[search.least(losses, len(points))]

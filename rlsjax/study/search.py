@@ -10,7 +10,7 @@ from rlsjax.core.entry import entry
 from rlsjax.study import samples
 from rlsjax.study.fitting import Point, Problem
 
-_nn_errors = entry()(tune.nn_errors)
+_nn_errors: Any = entry()(tune.nn_errors)
 
 
 def trials(
@@ -22,9 +22,9 @@ def trials(
     return [(fold, point) for fold in inner for point in points]
 
 
-def nn_loss(*labelled: Any, metric: str) -> float:
-    """The loss of held-out samples and labels, against training samples and labels."""
-    return float(np.asarray(_nn_errors(*labelled, metric=metric))[0])  # type: ignore
+def nn_errors(*labelled: Any, metric: str) -> list[float]:
+    """The loss and the error rate of held-out samples and labels, given the training ones."""
+    return np.asarray(_nn_errors(*labelled, metric=metric)).tolist()
 
 
 def least(losses: Sequence[float | None], n_points: int) -> int:

@@ -39,6 +39,8 @@ def _per_jaxpr(read: Callable[..., T]) -> Callable[..., T]:
 
 def with_constants_as_inputs(closed: Any) -> Any:
     """The jaxpr that takes its closed-over arrays first, so one executable serves any values."""
+    if not closed.consts:
+        return closed.jaxpr
 
     def evaluate(constants: list[Any], inputs: list[Any]) -> Any:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
