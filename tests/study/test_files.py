@@ -454,6 +454,12 @@ def test_stray_quotes_lose_no_row(table):
         assert load(table(text.format(*cells), "a.tsv")).y.tolist() == list("xxyy")
 
 
+def test_accents_match_however_they_are_stored(table):
+    labels = table("id,kind\nZoë,é\nb,e\u0301\n", "labels.csv")
+    data = load(table("id,cafe\u0301\nZoe\u0308,1.5\nb,2.5\n"), label_file=labels)
+    assert (data.feature_names, data.sample_ids[0], set(data.y)) == (["café"], "Zoë", {"é"})
+
+
 def test_a_table_for_a_saved_model(table):
     data = load(table("c,sample,b\n1.5,007,2\n"))
     assert (data.X.tolist(), data.y) == ([[1.5, 2]], None)
@@ -546,6 +552,7 @@ def test_npz(tmp_path):
     np.savez(path, X.T, Y[:, None])
     assert_array_equal(load(path).X, X)
     assert_array_equal(load(path).y, Y)
+    np.savez(path, X=X.T, y=Y)
     assert_array_equal(load(path, unlabelled=True).X, X)
     np.savez_compressed(path, X=X, y=np.array([b"u", b"v"] * 6), genes=names, sample_ids=ids)
     data = load(path)

@@ -136,8 +136,7 @@ class _Variables:
             return [largest]
         if len(usual) == 1 and all({*self.fitting(k)} <= {*self.fitting(*usual)} for k in names):
             return usual
-        options = "data_variable= (and test_variable= for a test set)"
-        raise self.error(f"{listing(names)} could each hold the samples; choose with {options}")
+        raise self.error(f"choose among {listing(names)} with data_variable= (and test_variable=)")
 
     def choose_labels(self, matrix: str, option: str) -> str | None:
         if option in self.given:
@@ -158,7 +157,7 @@ class _Variables:
         axes = [a for a in self.ends if len({tuple(np.delete(s, a)) for s in shapes}) == 1]
         for matrix, label in zip(matrices, labels, strict=False):
             axes = [a for a in axes if a in self.axes(matrix, label)]
-        shown = {a for k in self.fitting(matrices[0]) for a in self.axes(matrices[0], k)}
+        shown = {a for k in self.labels if LABELS.search(k) for a in self.axes(matrices[0], k)}
         axes = [a for a in axes if a in shown] or axes  # also by labels that are not wanted
         if not axes:
             raise self.error(f"the shapes of {listing(matrices + labels)} do not fit together")

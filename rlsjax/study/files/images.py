@@ -80,10 +80,8 @@ def read(root: Path, options: Any) -> Dataset:
     for i, file in enumerate(files):
         pixels = _grey(root, file)
         if resize is None and pixels.shape != first.shape:
-            raise ValueError(
-                f"{file} has (height, width) {pixels.shape} but {files[0]} has {first.shape}; "
-                "give a common size with resize="
-            )
+            sizes = f"{file} has (height, width) {pixels.shape} but {files[0]} has {first.shape}"
+            raise ValueError(f"{sizes}; give a common size with resize=")
         if (pixels.itemsize == 1) != (first.itemsize == 1):
             raise ValueError(f"{file} and {files[0]} differ in bit depth; convert them to one")
         if not np.isfinite(pixels).all():

@@ -2,14 +2,14 @@
 
 import gzip
 import io
-import math
 import re
 import warnings
-from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ class Column:
         return f"{self.rows[i]}, {self.place}" + (f" ({self})" if self.name else "")
 
     def below_header(self) -> "Column":
-        name = self.cells[0].strip()
+        name = normalize("NFC", self.cells[0].strip())
         return Column(self.cells[1:], self.values[1:], self.rows[1:], self.place, name)
 
     def is_named(self, pattern: str) -> bool:
@@ -51,7 +51,7 @@ class Column:
 
     @cached_property
     def text(self) -> list[str]:
-        return [cell.strip() for cell in self.cells]
+        return [normalize("NFC", cell.strip()) for cell in self.cells]
 
     @cached_property
     def is_text(self) -> bool:
@@ -65,7 +65,7 @@ class Column:
 
     @cached_property
     def distinct(self) -> int:
-        return len(np.unique(self.values) if self.is_whole else set(self.text))
+        return len(set(self.values.tolist() if self.is_whole else self.text))
 
     @property
     def repeats(self) -> bool:
@@ -80,17 +80,22 @@ def as_columns(cells: np.ndarray, skipped: int, decimal: str) -> list[Column]:
     """The columns of a grid of text, without the rows and columns that are wholly blank."""
 
     def number(cell: str) -> float:
-        if "_" in cell or (decimal == "," and "." in cell):
-            return math.nan
+        plain = "_" not in cell and (decimal == "." or "." not in cell)  # float() reads 1_0 as 10
         try:
-            return float(cell.replace(decimal, ".").replace("−", "-"))
+            return float(cell.replace(decimal, ".").replace("−", "-")) if plain else np.nan
         except ValueError:
-            return math.nan
+            return np.nan
 
-    kept = np.flatnonzero((cells != "").any(axis=1))
+    def numbers(text: np.ndarray) -> np.ndarray:
+        with suppress(ValueError):  # most columns are plain numbers below a name
+            if decimal == "." and "_" not in "".join(text[1:]):
+                return np.append(number(text[0]), text[1:].astype(float))
+        return np.fromiter(map(number, text), float)
+
+    kept = [i for i, row in enumerate(cells) if any(row)]
     rows = np.array([f"line {skipped + i + 1}" for i in kept], dtype=object)
-    filled = ((j, text) for j, text in enumerate(cells[kept].T, 1) if any(text))
-    return [Column(t, np.fromiter(map(number, t), float), rows, f"column {j}") for j, t in filled]
+    columns = enumerate((cells if len(kept) == len(cells) else cells[kept]).T, 1)
+    return [Column(text, numbers(text), rows, f"column {j}") for j, text in columns if any(text)]
 
 
 def transposed(columns: list[Column], names: list[Any] | None) -> list[Column]:
@@ -125,8 +130,8 @@ def _split(text: str, skip_rows: int, delimiter: str | None, decimal: str) -> li
         raise ValueError("the table is empty")
     lines = lines[start:]
     head = [*filter(str.strip, re.sub(r'"[^"]*"', "q", "\n".join(lines[:20])).split("\n"))]
-    found = Counter(s for s in "\t;," for line in head if s in line)
-    sep = delimiter or max(found, key=found.__getitem__, default=" ")
+    commonest = max("\t;,", key=lambda s: sum(s in line for line in head))
+    sep = delimiter or (commonest if commonest in "".join(head) else " ")
     widths = [len(line.split(None if sep == " " else sep)) for line in head]
     if widths[0] == 1:
         raise ValueError(f"line {start + 1} has one cell; give delimiter= or skip_rows=")

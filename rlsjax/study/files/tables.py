@@ -32,8 +32,7 @@ def _has_header(table: list[Column], body: list[Column]) -> bool:
     traits = [[is_whole(row) for row in rows], [(np.diff(row) > 0).all() for row in rows]]
     lone = any(c.is_text and c.repeats and c.name not in c.text for c in body)
     if lone or np.isnan(rows[0]).any() or any(has[0] and not any(has[1:]) for has in traits):
-        line = table[0].rows[0]
-        raise ValueError(f"cannot tell if {line} is a header; give header= or skip_rows=")
+        raise ValueError(f"{table[0].rows[0]} may be a header or title; give header= or skip_rows=")
     return False
 
 
@@ -69,10 +68,8 @@ def _label_column(free: list[Column], named: list[Column], notes: list[str]) -> 
         coded = []
     rivals = [c for c in found[1:] if c.is_text or not c.divides_like(found[0].text)]
     if coded or rivals or (found and not named and not found[0].repeats):
-        raise ValueError(
-            f"{listing(found + coded)} could hold labels; give label_column= or unlabelled= "
-            "(or samples_in='columns' if each row is a feature)"
-        )
+        advice = "give label_column= or unlabelled= (or samples_in='columns' if rows are features)"
+        raise ValueError(f"{listing(found + coded)} could hold labels; {advice}")
     return found[:1]
 
 
@@ -96,9 +93,8 @@ def _join(ids: list[str] | None, options: Any, notes: list[str]) -> np.ndarray:
     table = table if wanted & {c.text[0] for c in table} else [c.below_header() for c in table]
     keys = find(table, options, "label_id_column") or table
     key = min(keys, key=lambda c: len(wanted - set(c.text)))
-    if absent := sorted(wanted - set(key.text)):
-        hint = "check samples_in=, id_column= and drop_columns="
-        raise ValueError(f"no label for samples {listing(map(repr, absent))}; {hint}")
+    if absent := sorted(map(repr, wanted - set(key.text))):
+        raise ValueError(f"no label for samples {listing(absent)}; see samples_in= and id_column=")
     if ties := [c for c in keys if wanted <= set(c.text) and c.text != key.text]:
         raise ValueError(f"{listing([key, *ties])} could each hold the ids; give label_id_column=")
     named = find(table, options, "label_column") or [c for c in table if c.is_named(LABEL)]
@@ -179,8 +175,7 @@ def read(path: Path, options: Any) -> Dataset:
     if joined:
         with reading(f"no labels from {options.label_file}"):
             y = _join(ids, options, notes)
-    else:
-        notes.append(f"labels: {label[0]}" if label else "no labels")
+    notes += [] if joined else [f"labels: {label[0]}" if label else "no labels"]
     if y is not None or named:
         features = _without(features, _copies(features, named[0].text if y is None else y))
     features = _without(table, _without(table, features + keep))  # in the file's order
