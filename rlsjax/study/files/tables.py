@@ -45,8 +45,8 @@ def _id_columns(free: list[Column], of_genes: bool) -> list[Column]:
     measured = 2 * len(whole) <= len(free)
     for c in whole:  # with fractions a column is a measurement, even if it is called "NO"
         n, first = len(c.rows), unnamed and c in free[: len(ids) + 1]
-        counts = (np.diff(np.sort(c.values) if first else c.values) == 1).all()
-        long = c.values.min() > 9999 and len({*map(len, c.text)}) == 1
+        counts = c.distinct == n and (np.diff(np.sort(c.values) if first else c.values) == 1).all()
+        long = c.values[0] > 9999 and len({*map(len, c.text)}) == 1
         if c.is_named(INDEX) or c.name == "" or (counts and n > (3 if first else 7)):
             ids.append(c)
         elif n > 3 and c.distinct > 0.8 * n and sum([first, long, measured]) > 1:
