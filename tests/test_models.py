@@ -12,7 +12,6 @@ from rlsjax import load_model, models, save_model, transform
 from rlsjax.store import files
 
 X = np.random.default_rng(0).normal(size=(18, 6)) * [1, 9, 3, 0, 5, 2]
-y = np.arange(18) % 3
 
 
 @pytest.fixture(scope="module")
@@ -20,20 +19,18 @@ def selection():
     return rlsjax.fit_variance(X)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("fit_kernel_pca", {}), ("fit_lda", {}), ("fit_rfs", {"history": 3, "gamma": 0.1})],
-)
-def test_a_model_comes_back_bit_for_bit(tmp_path, name, options):
-    model = getattr(rlsjax, name)(X, y, **options)
+@pytest.mark.parametrize("kernel", [False, True])
+def test_a_model_comes_back_bit_for_bit(tmp_path, selection, kernel):
+    info = selection.info._replace(history=rlsjax.History(*np.arange(4)))
+    model = rlsjax.fit_kernel_pca(X) if kernel else selection._replace(info=info)
     save_model(tmp_path / "model", model)
     loaded = load_model(str(tmp_path / "model"))
     assert jax.tree.structure(loaded) == jax.tree.structure(model)
     for a, b in zip(jax.tree.leaves(loaded), jax.tree.leaves(model), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
     np.testing.assert_array_equal(transform(loaded, X + 1), transform(model, X + 1))
-    cut = "scores" if name == "fit_rfs" else "mean"
-    save_model(tmp_path / "cut", model._replace(**{cut: getattr(loaded, cut)[:-1]}))
+    cut = "components" if kernel else "scores"
+    save_model(tmp_path / "cut", model._replace(**{cut: getattr(loaded, cut)[..., :-1]}))
     with pytest.raises(ValueError, match="is damaged"):
         load_model(tmp_path / "cut")
 

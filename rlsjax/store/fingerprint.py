@@ -11,6 +11,7 @@ import copyreg
 import dis
 import functools
 import importlib
+import inspect
 import io
 import itertools
 import random
@@ -235,8 +236,19 @@ class _Walk:
             return self.each(saved, [kind, getattr(value, "__wrapped__", None)]) + self.compiled(
                 module
             )
+        if library(kind.__module__) and saved[2:] and type(saved[2]) is dict:
+            saved = (*saved[:2], _without_cached(kind, saved[2]), *saved[3:])
         # The last two are iterators over the items of a list and of a dict.
         return self.each("object", [kind, *saved[:3], *(list(items or ()) for items in saved[3:5])])
+
+
+def _without_cached(kind: type, state: dict[Any, Any]) -> dict[Any, Any]:
+    """An object's attributes, less those that it derives from the others on first use."""
+    return {
+        name: item
+        for name, item in state.items()
+        if not isinstance(inspect.getattr_static(kind, str(name), None), functools.cached_property)
+    }
 
 
 def _uses(code: types.CodeType) -> Iterator[tuple[str, str]]:

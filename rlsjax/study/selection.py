@@ -126,9 +126,8 @@ def default_counts(d: int) -> list[int]:
 def _subsamples(y: np.ndarray, count: int, seed: int) -> list[Split]:
     """Folds, drawn again and again. They have the default folds' shape, so nothing recompiles."""
     repeats = range(-(-count // samples.N_FOLDS))
-    return [s for repeat in repeats for s in samples.folds(y, samples.N_FOLDS, seed, repeat)][
-        :count
-    ]
+    drawn = [samples.folds(y, samples.N_FOLDS, seed, repeat) for repeat in repeats]
+    return [split for folds in drawn for split in folds][:count]
 
 
 def _settings(method: Method, tune: bool) -> list[tuple[str, dict | None]]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -18,9 +19,20 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScale
 
 import rlsjax
 from rlsjax.classify import crc_classify, src_classify
-from rlsjax.study import PROJECTIONS, SELECTORS, Dataset, Method, recognize, samples, select
+from rlsjax.study import (
+    PROJECTIONS,
+    SELECTORS,
+    Dataset,
+    Method,
+    methods,
+    recognize,
+    samples,
+    select,
+)
+from rlsjax.study.fitting import Problem
 from rlsjax.study.methods import resolve
-from rlsjax.tune import stratified_folds
+from rlsjax.study.projecting import Bench
+from rlsjax.tune import Tuned, stratified_folds
 
 # One shape throughout: 3 classes of 12 samples, 8 features, of which the last 2 tell them apart.
 y = np.tile([0, 1, 2], 12)
@@ -115,6 +127,24 @@ def test_scaling_and_tuning_never_see_the_test_rows(tmp_path):
     assert tuned.score == pytest.approx(100 * search.score(mixed[18:], y[18:]))
 
 
+def test_rlsdp_is_handed_to_its_tuner_unless_it_has_a_grid(monkeypatch):
+    calls = []
+
+    def tuner(X, y, *, key=None, fisher=None, normalize="rows"):
+        calls.append((len(X), jax.random.key_data(key).tolist(), fisher, normalize))
+        model = rlsjax.fit_rlsdp(X, y, normalize=None)
+        return Tuned(model, 0.1, 3.0, fisher, True, 0, 0, model.info)
+
+    assert methods.tuner(PROJECTIONS["RLSDP"]).fit is rlsjax.tune_rlsdp
+    assert methods.tuner(Method("mine", rlsjax.fit_rlsdp, {"lam": [1]})) is None
+    monkeypatch.setattr(methods, "tune_rlsdp", tuner)
+    bench = Bench(HARD.X, y, 3, [2, 4], "nn", seed=5)
+    (result,) = bench.tuned(PROJECTIONS["RLSDP-Fisher"], [Problem(SPLIT, "columns")])
+    assert calls == [(18, [0, 5], 0.9, "columns")] and result["size"] == [2]
+    assert result["chosen"] == "equalized=True fisher=0.9 lam=0.1 shrinkage=3"
+
+
+@pytest.mark.slow
 def test_tuned_rlsdp_is_tune_rlsdp(tmp_path):
     fixed = {"lam": 0.01, "fisher": 0.5}
     rival = dataclasses.replace(PROJECTIONS["RLSDP"], settings=fixed)
