@@ -15,6 +15,7 @@ import pytest
 
 from rlsjax import ridge_graph
 from rlsjax.core import memory
+from rlsjax.core.entry import entry
 from rlsjax.sweeps import program, read_sweep, sweep
 
 X = np.random.default_rng(0).normal(size=(8, 12))
@@ -174,7 +175,7 @@ def spanning_sweeps(directory):
     yield given(explicit, directory=directory / "given")
     yield given(TALL, directory=directory / "given")  # the same values, so the same sweep
     yield run(lambda a: spread(auto, a))
-    yield run(lambda a: spread(explicit, a), directory=directory / "closed")
+    yield run(lambda a: entry()(spread)(explicit, a), directory=directory / "closed")
     yield run(lambda a: jax.jit(spread)(auto, a))
     memory.device_memory = lambda: TALL.nbytes * 7 // 4  # room for half, and half as much work
     yield given(explicit, directory=directory / "large")

@@ -15,15 +15,16 @@ from rlsjax.sweeps.program import Job, Program, too_large_to_copy, typed_like
 
 
 def data_mesh(job: Job) -> jax.sharding.Mesh | None:
-    """The mesh of inputs that stay sharded, because a copy would crowd a device; else None.
+    """The mesh of inputs that stay where they are, if any; its devices then share each box.
 
-    All its devices then work on one box together.
+    They stay if a copy would crowd a device, or if `fn` was traced with their explicit layout.
     """
-    sharded: list[Any] = [array for array in job.inputs if is_sharded(array)]
-    crowded = np.array([too_large_to_copy(sharded)])
-    if sharded:
+    staying = [array for array in job.closed_over if jax.typeof(array).sharding.mesh.explicit_axes]
+    if not staying and (staying := [array for array in job.inputs if is_sharded(array)]):
+        crowded = np.array([too_large_to_copy(staying)])
         from_first_host([crowded])
-    return automatic(sharded[0]).sharding.mesh if crowded[0] else None
+        staying = staying if crowded[0] else []
+    return automatic(staying[0]).sharding.mesh if staying else None
 
 
 @functools.lru_cache(maxsize=32)
