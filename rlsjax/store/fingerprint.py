@@ -30,7 +30,8 @@ from rlsjax.store.arrays import digest
 from rlsjax.store.libraries import files_digest, library, library_name
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, bytes, range)
-_CACHES = (type(jax.jit(abs)), type(functools.cache(abs)))  # they compute what they wrap
+# These compute what they wrap.
+_CACHES: tuple[type, type] = (type(jax.jit(abs)), type(functools.cache(abs)))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _LOOKUPS = {"getattr", "attrgetter", "vars", "__dict__", "getmembers"}  # they take computed names
 _OWN_LOOKUPS = {"globals", "eval", "exec"}

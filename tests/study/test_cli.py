@@ -14,7 +14,7 @@ import scipy.io
 from PIL import Image
 
 from experiments import presets
-from rlsjax.study import commands, load
+from rlsjax.study import commands, load, plots
 from rlsjax.study.cli import main
 
 NAMES = ["=SUM(A1)", "a_b%", r"$\bad{$", "-1", "e", "f", "g", "h"]
@@ -140,3 +140,14 @@ def test_presets_on_made_up_copies(tmp_path, capsys, name, size, rule):
     assert presets.main([name, str(path), *options]) == 0
     assert rule in capsys.readouterr().out
     assert (pd.read_csv(tmp_path / "out/runs.csv").score == 100).all()
+
+
+def test_the_features_figure_explains_every_empty_bar(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda self, *a, **k: drawn.append(self)
+    )
+    top = pd.DataFrame({"method": "M", "name": ["a", "b"], "score": [2, 0], "frequency": [0.5, 0]})
+    plots.write_scores(top, 50, tmp_path / "features")
+    labels = [[text.get_text() for text in axes.texts] for axes in drawn[0].axes]
+    assert labels == [["2", "0: dropped, ranked by a tie-break"], ["50", "0"]]
