@@ -30,8 +30,8 @@ from rlsjax.store.arrays import digest
 from rlsjax.store.libraries import files_digest, library, library_name
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, bytes, range)
-# These compute what they wrap.
-_CACHES: tuple[type, type] = (type(jax.jit(abs)), type(functools.cache(abs)))
+# These compute what they wrap. Each has a method that empties it.
+_CACHES = {type(jax.jit(abs)): "clear_cache", type(functools.cache(abs)): "cache_clear"}
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _LOOKUPS = {"getattr", "attrgetter", "vars", "__dict__", "getmembers"}  # they take computed names
 _OWN_LOOKUPS = {"globals", "eval", "exec"}
@@ -94,7 +94,7 @@ def drop_stale_caches(value: Any) -> None:
         fingerprint(value, lambda item: reached.append(item) if type(item) in _CACHES else None)
         for cache in (cache for cache in reached if not library_name(cache)):
             if _FILLED_BY.get(cache) != (now := fingerprint(cache)):
-                (cache.clear_cache if type(cache) is _CACHES[0] else cache.cache_clear)()
+                getattr(cache, _CACHES[type(cache)])()
                 _FILLED_BY[cache] = now
 
 
