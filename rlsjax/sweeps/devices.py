@@ -1,4 +1,4 @@
-"""Running one box on each device of each host."""
+"""Running a chunk on the devices of every host."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,39 +9,63 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
-from rlsjax.core.memory import reserve
-from rlsjax.sweeps.program import Job, Program
+from rlsjax.core import memory
+from rlsjax.store.arrays import automatic, is_sharded, on_host
+from rlsjax.sweeps.program import Job, Program, too_large_to_copy, typed_like
+
+
+def data_mesh(job: Job) -> jax.sharding.Mesh | None:
+    """The mesh of inputs that stay where they are, if any; its devices then share each box.
+
+    They stay if a copy would crowd a device, or if `fn` was traced with their explicit layout.
+    """
+    staying = [array for array in job.closed_over if jax.typeof(array).sharding.mesh.explicit_axes]
+    if not staying and (staying := [array for array in job.inputs if is_sharded(array)]):
+        crowded = np.array([too_large_to_copy(staying)])
+        from_first_host([crowded])
+        staying = staying if crowded[0] else []
+    return automatic(staying[0]).sharding.mesh if staying else None
 
 
 @functools.lru_cache(maxsize=32)
-def _spread(program: Program, mesh: jax.sharding.Mesh) -> Any:
-    """The jitted map from inputs and one box a device to every lane's outputs, on every device."""
+def _spread(program: Program, mesh: jax.sharding.Mesh, together: bool) -> Any:
+    """The jitted map from inputs and a chunk's boxes to every lane's outputs, on every device."""
 
     def sweep_chunk(inputs: list[Array], box: list[Array]) -> list[Array]:
         return program.on_box(inputs, [index[0] for index in box])
 
     if mesh.size == 1:
         return jax.jit(sweep_chunk)
-    each = jax.P("boxes")
+    everywhere, each = jax.NamedSharding(mesh, jax.P()), jax.P("boxes")
+    if together:
+        return jax.jit(sweep_chunk, out_shardings=everywhere)
     spread = jax.shard_map(
         sweep_chunk, mesh=mesh, in_specs=(jax.P(), each), out_specs=each, check_vma=False
     )
-    return jax.jit(spread, out_shardings=jax.NamedSharding(mesh, jax.P()))
+    return jax.jit(spread, out_shardings=everywhere)
 
 
-def chunk_runner(job: Job) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
-    """Copy the job's inputs to every device, and return the function that runs a chunk there."""
-    mesh = jax.sharding.Mesh(jax.devices(), ("boxes",), (jax.sharding.AxisType.Auto,))
-    inputs = [_replicate(array, mesh) for array in job.inputs]
-    jitted, checked = _spread(job.program, mesh), False
+def chunk_runner(
+    job: Job, shared: jax.sharding.Mesh | None
+) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    """Place the job's inputs, and return the function that runs a chunk on them.
+
+    A chunk is one box for each device, or with the `shared` mesh of `data_mesh` one for all.
+    """
+    mesh = shared or jax.sharding.Mesh(jax.devices(), ("boxes",), (jax.sharding.AxisType.Auto,))
+    inputs = [
+        automatic(array) if shared and is_sharded(array) else _replicate(array, mesh)
+        for array in job.inputs
+    ]
+    jitted, checked = _spread(job.program, mesh, shared is not None), False
 
     def run(box: list[np.ndarray]) -> list[np.ndarray]:
         nonlocal checked
-        if not checked:  # the call below reuses this compilation
-            use = jitted.lower(inputs, box).compile().memory_analysis()
+        # The call below reuses this compilation. Its sizes are one device's, if there are any.
+        if not checked and (use := jitted.lower(inputs, box).compile().memory_analysis()):
             needed = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
-            reserve(needed, np.uint8, "One chunk of this sweep", "lower chunk_size")
-            checked = True
+            memory.reserve(needed, np.uint8, "One chunk of this sweep", "lower chunk_size")
+        checked = True
         return [np.asarray(leaf) for leaf in jitted(inputs, box)]
 
     return run
@@ -51,9 +75,11 @@ def _replicate(array: Any, mesh: jax.sharding.Mesh) -> Array:
     if mesh.size == 1:
         return jax.device_put(array)
     everywhere = jax.NamedSharding(mesh, jax.P())
-    if mesh.is_multi_process and getattr(array, "is_fully_addressable", True):
-        return jax.make_array_from_callback(array.shape, everywhere, lambda _: array)
-    return jax.device_put(array, everywhere)
+    if not mesh.is_multi_process:
+        return jax.device_put(array, everywhere)
+    whole = on_host(array)
+    copy = jax.make_array_from_callback(whole.shape, everywhere, lambda _: whole)
+    return typed_like(array, copy)
 
 
 def from_first_host(arrays: Sequence[np.ndarray]) -> None:
