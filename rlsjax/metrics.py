@@ -12,7 +12,7 @@ from rlsjax.core.info import Labels, Matrix
 from rlsjax.core.linalg import divide, root
 from rlsjax.core.memory import reserve
 from rlsjax.core.neighbours import closest
-from rlsjax.core.scaling import from_origin, inner_point, inverse_rms, turns
+from rlsjax.core.scaling import from_origin, inner_point, inverse_rms
 
 Metric: TypeAlias = Literal["cosine", "euclidean"]
 
@@ -26,7 +26,7 @@ def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
     """Both sets near the origin and of about unit size, where distance ranks as `metric` does."""
     by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
     factor = jnp.where(by_angle, 1, inverse_rms(X_train - X_train.mean(axis=0, keepdims=True)))
-    a, b = (from_origin(by_angle, origin, Z) * factor for Z in (X, X_train))
+    a, b = (from_origin(Z, origin, by_angle) * factor for Z in (X, X_train))
     return a, b
 
 
@@ -45,7 +45,8 @@ def nn_accuracy(
     """
     if metric == "cosine":
         by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
-        X, X_train = (jnp.where(by_angle, turns(Z, origin), Z) for Z in (X, X_train))
+        both = from_origin(jnp.vstack([X, X_train]), jnp.where(by_angle, origin, 0), by_angle)
+        X, X_train = both[: len(X)], both[len(X) :]
     return jnp.mean(y_train[closest(X, X_train)] == y, dtype=X.dtype)
 
 

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlsjax.core import checks
+from rlsjax.core.arrays import on_host
 from rlsjax.core.info import Matrix
 from rlsjax.projection import embedding
 from rlsjax.projection.embedding import Projection
 from rlsjax.selection.ranking import Selection
 from rlsjax.store import files
-from rlsjax.store.arrays import on_host
 
 FORMAT, VERSION = "rlsjax-model", 1
 _KINDS: dict[str, Any] = {"Projection": Projection, "Selection": Selection}

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from rlsjax.core.checks import on_host
+from rlsjax.core.arrays import on_host
 from rlsjax.core.info import ConvergenceWarning, Info, Status
 
 FLAT = "the samples, or the classes' means, do not differ"

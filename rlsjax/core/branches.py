@@ -48,14 +48,38 @@ def fallback(condition: Array, careful: Callable[[T], T], value: T) -> T:
     return spoil(condition, value) if deferring.value else when(condition, careful, value)
 
 
+def once(condition: Array) -> Array:
+    """`condition`, worked out once.
+
+    XLA copies cheap operations into every kernel that reads their result, which slows compilation.
+    It does not copy a square root.
+    """
+    return jnp.sqrt(condition.astype(jnp.float32)) > 0
+
+
+def materialised(compute: Callable[[], T], scalar: Array) -> T:
+    """`compute()`, held in memory, or NaN if `scalar` is.
+
+    XLA would otherwise repeat a long elementwise chain in every kernel that reads it, such as each
+    tile of a product. It does not fuse across a branch.
+    """
+    alive = in_any_lane(~jnp.isnan(scalar))
+    return lax.cond(alive, compute, lambda: jax.tree.map(_nan_like, jax.eval_shape(compute)))
+
+
 def spoil(condition: Array, value: T) -> T:
     """`value`, with NaN in all its floats if `condition` holds."""
+    condition = once(condition)
 
     def spoil_leaf(leaf: Array) -> Array:
         floats = jnp.issubdtype(leaf.dtype, jnp.floating)
         return jnp.where(condition, jnp.nan, leaf) if floats else leaf
 
     return jax.tree.map(spoil_leaf, value)
+
+
+def _nan_like(leaf: Any) -> Array:
+    return jnp.full(leaf.shape, jnp.nan if leaf.dtype.kind == "f" else 0, leaf.dtype)
 
 
 def _one_if_differentiated(answer: Callable[[Array], Array], value: Array) -> Array:

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import multihost_utils
 
+from rlsjax.core.arrays import on_host
 from rlsjax.core.memory import reserve
 
 MATRICES = ("X", "X_train", "dictionary", "Y", "graph", "init")
@@ -141,13 +141,6 @@ def check_agreement(args: dict[str, Any]) -> None:
                 f"the number of {('samples', 'features')[axis]}. Samples go in rows; "
                 "is one transposed?"
             )
-
-
-def on_host(array: Any) -> np.ndarray:
-    """The whole array in NumPy, even if it spans processes; then all of them must ask."""
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
-        return multihost_utils.process_allgather(array, tiled=True)
-    return np.asarray(array)
 
 
 def keeps_labels_apart(labels: Any) -> Any:

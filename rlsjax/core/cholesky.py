@@ -1,6 +1,5 @@
 """Cholesky factors of Gram matrices, and how much forming those matrices lost."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from rlsjax.core.linalg import epsilon, probes
+from rlsjax.core.linalg import epsilon, extremes, probes, rough_norm
 from rlsjax.core.strategy import on_cpu
 
 _LEAF = 63  # OpenBLAS factors twice this size on one thread
@@ -41,32 +40,26 @@ def whitener(G: Array) -> tuple[Array, Array]:
     G = lax.stop_gradient(G)
     by_halves = on_cpu() and 4 * _LEAF < len(G) <= 32 * _LEAF
     U = _whiten_by_halves(G) if by_halves else invert(cholesky(G))
-    return U, gram_error(G, lambda B: U @ (B.T @ U).T)
+    return U, gram_error(G, U @ (scaled_probes(G).T @ U).T)
 
 
-def solve_with_error(G: Array, L: Array, B: Array) -> tuple[Array, Array]:
-    """G⁻¹B from G's factor L, and `gram_error`, in one pair of triangular solves."""
-    solved = backward(L, forward(L, jnp.hstack([B, _scaled_probes(G)])))
-    return solved[:, :-_PROBES], gram_error(G, lambda _: solved[:, -_PROBES:])
+def scaled_probes(G: Array) -> Array:
+    """A few arbitrary columns, each row of the size of the root of G's diagonal."""
+    return jnp.sqrt(jnp.diagonal(G))[:, None] * probes((len(G), _PROBES), G) / _PROBES**0.5
 
 
-def gram_error(G: Array, solve: Callable[[Array], Array]) -> Array:
-    """The relative error that rounding G's entries leaves in `solve`, which applies G⁻¹.
+def gram_error(G: Array, solved_probes: Array) -> Array:
+    """The relative error that rounding G's entries leaves in G⁻¹, given G⁻¹ · `scaled_probes`.
 
     Entry (i, j) is off by about ε√(GᵢᵢGⱼⱼ). With H the matrix G scaled to a unit diagonal, the
-    error is then about ε‖H⁻¹‖ in the Frobenius norm, which a few probes estimate.
+    error is then about ε‖H⁻¹‖ in the Frobenius norm, which the probes estimate.
     """
-    solved = jnp.sqrt(jnp.diagonal(G))[:, None] * solve(_scaled_probes(G))
-    return lax.stop_gradient(2 * epsilon(G) * jnp.sqrt(jnp.sum(solved**2) / _PROBES))
-
-
-def _scaled_probes(G: Array) -> Array:
-    return jnp.sqrt(jnp.diagonal(G))[:, None] * probes((len(G), _PROBES), G)
+    return 2 * epsilon(G) * rough_norm(jnp.sqrt(jnp.diagonal(G))[:, None] * solved_probes)
 
 
 def too_coarse(G: Array, error: Array, slack: float = 1) -> Array:
     """Whether G is finite, but has lost too many digits to be used. Its factor may be NaN."""
-    return ~(error < slack * tolerated(error)) & jnp.isfinite(jnp.trace(G))
+    return ~(error < slack * tolerated(error)) & jnp.isfinite(extremes(jnp.diagonal(G))[1])
 
 
 def tolerated(like: Array) -> float:

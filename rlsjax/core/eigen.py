@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax.core.branches import fallback, spoil
-from rlsjax.core.linalg import column_norms, divide, epsilon, gram, inverse_peak, root, row_norms
+from rlsjax.core.linalg import (
+    column_norms,
+    divide,
+    epsilon,
+    gram,
+    inverse_peak,
+    root,
+    rough_norm,
+    summaries,
+)
 
 T = TypeVar("T")
 _MOST_LAYERS = 12  # each spans √ε in eigenvalue
@@ -17,7 +26,7 @@ _MOST_LAYERS = 12  # each spans √ε in eigenvalue
 
 def _guarded(decompose: Callable[[Array], T], A: Array) -> T:
     """`decompose(A)`, or NaN unless A is finite. A TPU's iterations never return from NaN."""
-    bad = ~jnp.isfinite(jnp.sum(A * A))  # they square it too
+    bad = ~jnp.isfinite(rough_norm(A))  # they square it too
     return spoil(bad, decompose(jnp.where(bad, 0, A)))
 
 
@@ -49,7 +58,7 @@ def significant(values: Array) -> Array:
 def noise_along(directions: Array, noise: Array, rows: int) -> Array:
     """The most that rounding of length `noise` in each column of a matrix gives each direction."""
     unit = inverse_peak(noise)
-    length = divide(row_norms(directions * (noise * unit)[None, :]), unit)
+    length = divide(rough_norm(directions * (noise * unit)[None, :], 1), unit)
     return lax.stop_gradient(3 * (1 + (len(noise) / rows) ** 0.5) * length)
 
 
@@ -62,23 +71,29 @@ def leading_directions(A: Array, k: int) -> tuple[Array, Array]:
     """
     kept = min(k, *A.shape)
     sigma, rows = _by_gram(A, kept)
-    rank = jnp.minimum(kept, jnp.minimum(A.any(axis=0).sum(), A.any(axis=1).sum()))
-    wanted = jnp.arange(kept) < rank
-    coarse = (wanted & (sigma < epsilon(A) ** 0.25 / 1.5 * sigma[0])).any()
+    rank = jnp.minimum(kept, jnp.minimum(_count_used(A, 0), _count_used(A, 1)))
+    wanted, last = jnp.arange(kept) < rank, jnp.maximum(rank - 1, 0)
+    coarse = sigma[last] < epsilon(A) ** 0.25 / 1.5 * sigma[0]
     found = jnp.where(wanted, sigma, 0), jnp.where(wanted[:, None], rows, 0)
     sigma, rows = fallback(coarse, lambda _: _by_layers(A, kept), found)
     return jnp.pad(sigma, (0, k - kept)), jnp.pad(rows, ((0, k - kept), (0, 0)))
 
 
+def _count_used(A: Array, axis: int) -> Array:
+    """How many columns (axis 0) or rows are not zero."""
+    peaks = inverse_peak(A, axis)
+    return summaries([peaks != 0], [peaks])[0].astype(jnp.int32)
+
+
 def _by_gram(A: Array, k: int) -> tuple[Array, Array]:
     """From the smaller Gram matrix, which resolves σ down to about √ε times the largest."""
     wide, factor = len(A) < A.shape[1], inverse_peak(A)
-    A = A * factor
+    used, A = inverse_peak(A, 0) != 0, A * factor
     values, vectors = rising_eigh(gram(A if wide else A.T))
     sigma, rows = root(values[::-1][:k]), vectors[:, ::-1][:, :k].T
     if wide:
         rows = (rows @ A) * divide(1, sigma)[:, None]
-    return divide(sigma, factor), jnp.where(A.any(axis=0)[None, :], rows, 0)
+    return divide(sigma, factor), jnp.where(used, rows, 0)
 
 
 class _Layers(NamedTuple):

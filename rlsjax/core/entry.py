@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array
 
 from rlsjax.core import advice, checks, memory
-from rlsjax.core.branches import deferring
+from rlsjax.core.arrays import on_host
+from rlsjax.core.branches import deferring, once
 from rlsjax.core.checks import COUNTS, LABELS, MATRICES, SETTINGS
 from rlsjax.core.info import Status, flag
+from rlsjax.core.linalg import rough_norm
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -76,7 +78,7 @@ def entry(
             if fill is not None:
                 fill(args)
             with memory.sharded_like(args.get("X")):
-                with deferring(defers if direct else deferring.value):
+                with deferring(defers and (direct or deferring.value)):
                     result: Any = _on_automatic_axes(compiled, args, static)
                 if not (direct and hasattr(result, "info")):
                     return result
@@ -89,13 +91,14 @@ def entry(
                 advice.warn(fn.__name__, status, result.info, args.get("max_iter"), degenerate)
             return result
 
+        call.defers = defers  # type: ignore[attr-defined]
         return call
 
     return decorate
 
 
 def _worst_status(result: Any) -> Status:
-    return Status(int(checks.on_host(result.info.status).max()))
+    return Status(int(on_host(result.info.status).max()))
 
 
 def _convert(args: Arguments, choices: dict[str, tuple[Any, ...]]) -> Arguments:
@@ -144,7 +147,7 @@ def _count_classes(args: Arguments, direct: bool, min_classes: int) -> None:
         if args[count] is None and checks.is_traced(args[name]):
             raise ValueError(f"{name} is traced, so its labels cannot be counted: pass {count}=.")
         if direct or args[count] is None:
-            found = len(np.unique(checks.on_host(args[name])))
+            found = len(np.unique(on_host(args[name])))
             args[count] = args[count] or max(found, min_classes)
             if direct and found > args[count]:
                 raise ValueError(f"{name} holds {found} labels, but {count}={args[count]}.")
@@ -162,7 +165,7 @@ def _run_flagged(fn: Callable[..., R], args: Arguments, min_classes: int) -> R:
         if value is None:
             continue
         if name in MATRICES:
-            finite &= jnp.isfinite(value).all()
+            finite &= _all_finite(value)
         elif name in LABELS:
             if jnp.issubdtype(value.dtype, jnp.floating):
                 finite &= jnp.isfinite(value).all()
@@ -185,11 +188,17 @@ def _run_flagged(fn: Callable[..., R], args: Arguments, min_classes: int) -> R:
         return jax.tree.map(functools.partial(_blank, ~(finite & valid)), result)
     values = result._replace(info=None)
     for leaf in jax.tree.leaves(values):
-        finite &= jnp.isfinite(leaf).all()
+        finite &= _all_finite(leaf)
     info = flag(flag(result.info, ~finite, Status.NON_FINITE), ~valid, Status.INVALID_ARGUMENT)
-    failed = info.status.max() >= Status.NON_FINITE.value
+    failed = once(info.status.max() >= Status.NON_FINITE.value)
     info = flag(info, failed, Status.NON_FINITE)._replace(error=_blank(failed, info.error))
     return jax.tree.map(functools.partial(_blank, failed), values)._replace(info=info)
+
+
+def _all_finite(array: Array) -> Array:
+    if not jnp.issubdtype(array.dtype, jnp.floating) or array.size == 0:
+        return jnp.bool_(True)
+    return jnp.isfinite(rough_norm(0 * array))
 
 
 def _blank(failed: Array, leaf: Array) -> Array:

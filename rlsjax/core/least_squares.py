@@ -12,13 +12,22 @@ from rlsjax.core.cholesky import (
     backward,
     cholesky,
     forward,
+    gram_error,
     invert,
     lower_half,
-    solve_with_error,
+    scaled_probes,
     too_coarse,
     whitener,
 )
-from rlsjax.core.linalg import add_diagonal, divide, epsilon, gram, row_norms, times_upper
+from rlsjax.core.linalg import (
+    add_diagonal,
+    divide,
+    epsilon,
+    gram,
+    rough_norm,
+    row_norms,
+    times_upper,
+)
 
 T = TypeVar("T")
 
@@ -93,7 +102,13 @@ def ridge_solve(
     differentiable.
     """
     G = add_diagonal(gram(A if by_samples else A.T), lam)
-    solved, error = solve_with_error(G, cholesky(G), Y if by_samples else A.T @ Y)
+    L, k = cholesky(G), Y.shape[1]
+    solved = backward(L, forward(L, jnp.hstack([Y if by_samples else A.T @ Y, scaled_probes(G)])))
+    error = gram_error(G, solved[:, k:])
+    if by_samples:  # Aᵀ damps G's weakest directions, such as the one that centring leaves
+        size, solved = rough_norm(jnp.sqrt(jnp.diagonal(G))[:, None] * solved[:, :k]), A.T @ solved
+        damped = size * divide(rough_norm(solved[:, k:]), rough_norm(solved[:, :k]))
+        error = jnp.maximum(2 * epsilon(G) * damped, error / 30)
 
     def by_qr(c: Array) -> Array:
         Q, R = stacked_qr(c * (A.T if by_samples else A), c * c * lam)
@@ -102,7 +117,7 @@ def ridge_solve(
     def outcome(W: Array) -> Any:
         return (W.ravel(), (A @ W).ravel()) if queries is None else queries @ W
 
-    fast = A.T @ solved if by_samples else solved, error
+    fast = solved[:, :k], error
     return fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
 
 

@@ -1,7 +1,7 @@
 """Matrix helpers with finite derivatives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,9 +43,50 @@ def column_norms(A: Array) -> Array:
     return root(jnp.sum(A * A, axis=0))
 
 
+def summaries(sums: Sequence[Array], maxima: Sequence[Array], axis: int | None = None) -> tuple:
+    """The sums of some arrays of one shape, then the maxima of others; not differentiable.
+
+    Small arrays take one kernel, where XLA's CPU compiler builds three for each plain reduction.
+    Their sums are then added up in turn, so these suit estimates and not results.
+    """
+    arrays = lax.stop_gradient([*sums, *maxima])
+    dtype = jnp.result_type(*arrays)
+    arrays = [array.astype(dtype) for array in arrays]
+    if _strides(arrays[0], axis):
+        return tuple((jnp.sum if i < len(sums) else jnp.max)(a, axis) for i, a in enumerate(arrays))
+    operations = [jnp.add] * len(sums) + [jnp.maximum] * len(maxima)
+    starts = [np.array(0 if op is jnp.add else -np.inf, dtype) for op in operations]
+    return lax.reduce(
+        tuple(arrays),
+        tuple(starts),
+        lambda a, b: tuple(op(x, y) for op, x, y in zip(operations, a, b, strict=True)),
+        range(arrays[0].ndim) if axis is None else (axis,),
+    )
+
+
+def _strides(A: Array, axis: int | None) -> bool:
+    """Whether one kernel for a reduction would stride through too much memory."""
+    return A.size > 2**16 and axis == 0
+
+
+def extremes(A: Array, axis: int | None = None) -> tuple[Array, Array]:
+    """The least and the largest entries."""
+    if _strides(A, axis):
+        return lax.stop_gradient((A.min(axis), A.max(axis)))
+    low, high = summaries([], [-A, A], axis)
+    return -low, high
+
+
+def rough_norm(A: Array, axis: int | None = None) -> Array:
+    """The Euclidean length, to a few digits and without a derivative."""
+    return jnp.sqrt(summaries([A * A], [A], axis)[0])
+
+
 def inverse_peak(X: Array, axis: int | None = None) -> Array:
     """A factor that brings X near 1, so that its squares neither overflow nor vanish."""
-    return lax.stop_gradient(divide(1, jnp.abs(X).max(axis=axis, keepdims=axis is not None)))
+    low, high = extremes(X, axis)
+    factor = divide(1, jnp.maximum(high, -low))
+    return factor if axis is None else jnp.expand_dims(factor, axis)
 
 
 def typical(values: Array) -> Array:

@@ -10,8 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rlsjax.core.branches import with_derivative_of
-from rlsjax.core.linalg import column_norms, divide, epsilon, inverse_peak, root, row_norms
+from rlsjax.core.branches import fallback, materialised, once, with_derivative_of
+from rlsjax.core.linalg import (
+    column_norms,
+    divide,
+    epsilon,
+    extremes,
+    inverse_peak,
+    root,
+    rough_norm,
+    row_norms,
+    summaries,
+)
 
 Normalize: TypeAlias = Literal["auto", "rows", "columns", None]
 
@@ -57,15 +67,14 @@ class Scaled(NamedTuple):
         )
 
 
+def _inverse_lengths(X: Array) -> Array:
+    peak = inverse_peak(X, 1)
+    return divide(peak, row_norms(X * peak)[:, None])
+
+
 def unit_rows(X: Array) -> Array:
     """Rows scaled to length 1; zero rows stay zero."""
-    X = X * inverse_peak(X, 1)
-    return X * divide(1, row_norms(X))[:, None]
-
-
-def _lengths(X: Array) -> Array:
-    peak = inverse_peak(X, 1)
-    return divide(row_norms(X * peak), peak[:, 0])
+    return X * _inverse_lengths(X)
 
 
 def inverse_rms(X: Array) -> Array:
@@ -76,7 +85,7 @@ def inverse_rms(X: Array) -> Array:
 
 def varies(X: Array) -> Array:
     """Which columns differ by more than rounding. Whole numbers, such as dates, always do."""
-    low, high = X.min(axis=0), X.max(axis=0)
+    low, high = extremes(X, 0)
     rounding = 4 * epsilon(X) * jnp.maximum(jnp.abs(low), jnp.abs(high))
     return high - low > jnp.minimum(rounding, 0.5 if X.dtype == jnp.float32 else jnp.inf)
 
@@ -98,18 +107,33 @@ def centre(X: Array) -> Array:
     return with_derivative_of(moved, jnp.where(varies(X)[None, :], moved, 0))
 
 
-def _column_factors(centred: Array) -> Array:
-    peak = inverse_peak(centred, 0)
-    return peak[0] * divide(1, column_norms(centred * peak))
-
-
 def unit_columns(X: Array) -> Array:
     """Centred columns of length 1; constant ones become zero."""
     centred = centre(X)
-    return centred * _column_factors(centred)[None, :]
+    centred *= inverse_peak(centred, 0)
+    return centred * divide(1, column_norms(centred))[None, :]
 
 
-def turns(X: Array, origin: Array) -> Array:
+def from_origin(X: Array, origin: Array, by_rows: Array | bool, careful: bool = True) -> Array:
+    """X less the origin, both at unit length if `by_rows`.
+
+    Between nearly parallel rows that difference cancels. If `careful`, it then takes another form.
+    """
+    X_scale, origin_scale = (_row_scale(A, by_rows) for A in (X, origin[None, :]))
+    moved = X * X_scale - origin[None, :] * origin_scale
+    if by_rows is False or not careful:
+        return moved
+    close = (rough_norm(moved, 1) < 0.03) & by_rows
+    many = 4 * summaries([close], [X_scale[:, 0]])[0] > len(X)
+    turned = fallback(many, lambda _: _turns(X, origin), lax.stop_gradient(moved))
+    return with_derivative_of(moved, turned)
+
+
+def _row_scale(X: Array, by_rows: Array | bool) -> Array:
+    return _either(by_rows, _inverse_lengths(X), jnp.ones((len(X), 1), X.dtype))
+
+
+def _turns(X: Array, origin: Array) -> Array:
     """x/‖x‖ − o/‖o‖ for each row x, to full relative accuracy even where x is almost parallel to o.
 
     Such an x is a multiple of o + δ, with δ zero in o's largest entry, and then the difference is
@@ -118,7 +142,7 @@ def turns(X: Array, origin: Array) -> Array:
     largest, direction = jnp.argmax(jnp.abs(origin)), unit_rows(origin[None, :])
     moved = (X - origin[None, :]) * divide(direction[0, largest], origin[largest])
     stretch = divide(moved[:, largest], direction[0, largest])[:, None]
-    usable = (jnp.abs(stretch) < 0.5) & origin.any()
+    usable = (jnp.abs(stretch) < 0.5) & (origin[largest] != 0)
     stretch = jnp.where(usable, stretch, 0)
     kept = usable & (jnp.arange(X.shape[1]) != largest)[None, :]
     delta = jnp.where(kept, moved - stretch * direction, 0) / (1 + stretch)
@@ -128,24 +152,27 @@ def turns(X: Array, origin: Array) -> Array:
     return jnp.where(near, delta + (delta + direction) * shrink, unit_rows(X) - direction)
 
 
-def prefers_rows(X: Array, varying: Array) -> Array:
+def prefers_rows(X: Array) -> Array:
     """The rule of `normalize="auto"`: whether unit rows suit X better than standardised columns.
 
     They do unless one of four things holds. The thresholds are explained in docs/scaling.md.
     """
-    U, lengths = lax.stop_gradient((unit_rows(X), _lengths(X)))
+    n, U, lengths = len(X), unit_rows(X), divide(1, _inverse_lengths(X))
+    varying = varies(X)
+    energy, mean, peak = summaries([U * U / n, U / n], [U * U], axis=0)
+    total, squares, offset, count = summaries([energy, energy**2, mean**2, varying], [])
+    faint, _ = summaries([varying & (peak * count < 1e-3 * total)], [peak])
     lengths *= inverse_peak(lengths)
-    energy, mean = jnp.mean(U * U, axis=0), U.mean(axis=0)
-    total, count = energy.sum(), varying.sum(dtype=X.dtype)
-    effective, offset = divide(total**2, jnp.sum(energy**2)), divide(jnp.sum(mean**2), total)
-    faint = varying & (jnp.max(U * U, axis=0) * count < 1e-3 * total)
+    length, squared_length = summaries([lengths / n, lengths**2 / n], [])
+    effective, offset = divide(total**2, squares), divide(offset, total)
 
     few_columns_dominate = effective < 10
-    many_columns_are_faint = 4 * faint.sum(dtype=X.dtype) > count
+    many_columns_are_faint = 4 * faint > count
     offset_dwarfs_spread = offset > 0.995
     standardised = (offset < 0.1) & (effective > 0.8 * count)
-    lengths_tell = standardised & (lengths.std() > 0.15 * lengths.mean())
-    return ~(few_columns_dominate | many_columns_are_faint | offset_dwarfs_spread | lengths_tell)
+    lengths_tell = standardised & (squared_length - length**2 > (0.15 * length) ** 2)
+    against = few_columns_dominate | many_columns_are_faint | offset_dwarfs_spread | lengths_tell
+    return once(~against)
 
 
 def _either(condition: Array | bool, chosen: Array, other: Array) -> Array:
@@ -155,39 +182,39 @@ def _either(condition: Array | bool, chosen: Array, other: Array) -> Array:
     return jnp.where(condition, chosen, other)
 
 
-def from_origin(by_rows: Array | bool, origin: Array, X: Array) -> Array:
-    """X less the origin, both at unit length if `by_rows`."""
-    moved = X - origin[None, :]
-    return moved if by_rows is False else _either(by_rows, turns(X, origin), moved)
-
-
 def fit_scaling(X: Array, normalize: Normalize, unit_rms: bool = True) -> Scaled:
     """Scale X, then divide by the root mean squared length of the rows to code on if `unit_rms`.
 
     Without that last step, standardised columns have variance 1.
     """
     origin, varying = inner_point(X), varies(X)
-    by_rows: Any = prefers_rows(X, varying) if normalize == "auto" else normalize == "rows"
+    by_rows: Any = prefers_rows(X) if normalize == "auto" else normalize == "rows"
     by_columns = ~by_rows if normalize == "auto" else normalize == "columns"
-    moved = from_origin(by_rows, origin, X)
+    moved = from_origin(X, origin, by_rows, careful=normalize == "rows")  # "auto" avoids the need
     moved = with_derivative_of(moved, jnp.where((varying | by_rows)[None, :], moved, 0))
     drift = moved.mean(axis=0)
     centred = moved - drift[None, :]
-    to_unit, ones = _column_factors(centred), jnp.ones_like(drift)
+    (low, high), ones = extremes(X, 0), jnp.ones_like(drift)
+    near_one = _either(by_rows, ones, divide(1, high - low))  # or squares might overflow
+    to_unit = near_one * divide(1, column_norms(centred * near_one[None, :]))
     factors = _either(by_columns, to_unit * len(X) ** 0.5, ones)
-    rows = _either(by_columns, centred, _either(by_rows, unit_rows(X), X))
-    base = _either(by_rows, unit_rows(origin[None, :])[0], origin)
+    rows = _either(by_columns, centred, X * _row_scale(X, by_rows))
+    base = origin * _row_scale(origin[None, :], by_rows)[0]
     mean, zeros = base + drift, jnp.zeros_like(drift)
     # Unit rows also carry the rounding of the differences in length that they removed.
-    removed = jnp.minimum(jnp.abs(divide(_lengths(X), _lengths(origin[None, :])) - 1), 1)
-    blur = _either(by_rows, root(jnp.sum(removed**2) * base**2 * (1 - base**2)), zeros)
+    removed = jnp.abs(divide(_inverse_lengths(origin[None, :]), _inverse_lengths(X)) - 1)
+    blur = rough_norm(jnp.minimum(removed, 1)) * root(base**2 * (1 - base**2))
+    blur = _either(by_rows, blur, zeros)
     noise = epsilon(X) * (divide(1, to_unit) + jnp.where(to_unit > 0, blur, 0))
     scaling = Scaling(jnp.bool_(by_rows), ones, origin, drift)
     scaled = Scaled(rows, centred, mean, _either(by_columns, zeros, mean), noise, scaling)
-    return scaled.times(factors * inverse_rms(rows * factors[None, :]) if unit_rms else factors)
+    if unit_rms:  # the rows' mean square is that of their offset and of their spread
+        parts = jnp.concatenate([scaled.offset * factors, divide(factors, to_unit) / len(X) ** 0.5])
+        factors *= inverse_rms(parts[None, :])
+    return materialised(lambda: scaled.times(factors), factors[0])
 
 
 def apply_scaling(scaling: Scaling, X: Array) -> Array:
     """Scale new samples as the training samples were, and subtract the mean of those."""
-    moved = from_origin(scaling.unit_rows, scaling.origin, X)
+    moved = from_origin(X, scaling.origin, scaling.unit_rows)
     return moved * scaling.factors[None, :] - scaling.drift[None, :]

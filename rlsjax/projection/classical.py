@@ -109,7 +109,7 @@ def fit_lpp(
     """
     frame = make_frame(X, normalize, n_pca)
     k, Z = component_count(n_components, frame), frame.centred
-    edges = heat_edges(*frame.nearest(X, n_neighbors), width)
+    edges = heat_edges(*frame.nearest(X, normalize, n_neighbors), width)
     degrees = edges.degrees()
     spread = root(degrees)[:, None] * (Z - (degrees @ Z / degrees.sum())[None, :])
     return embed(frame, spread, scatter(edges.differences(Z)), k, shrinkage)
@@ -139,7 +139,7 @@ def fit_npe(
     """
     frame = make_frame(X, normalize, n_pca)
     k, Z = component_count(n_components, frame), frame.centred
-    index, _ = frame.nearest(X, n_neighbors)
+    index, _ = frame.nearest(X, normalize, n_neighbors)
     size = 3 * index.size * (Z.shape[1] + n_neighbors)
     reserve(size, X.dtype, "These neighbourhoods", "use fewer neighbours")
     offsets = Z[:, None, :] - Z[index]
@@ -171,7 +171,7 @@ def fit_udp(
     """
     frame = make_frame(X, normalize, n_pca)
     k, Z = component_count(n_components, frame), frame.centred
-    index, squares = frame.nearest(X, n_neighbors)
+    index, squares = frame.nearest(X, normalize, n_neighbors)
     mutual = Edges(index, jnp.ones_like(squares)).mutual()
     local = Edges(index, mutual.astype(X.dtype) / 2)  # each such pair is listed twice
     return embed(frame, Z, scatter(local.differences(Z)), k, shrinkage)
@@ -204,9 +204,9 @@ def fit_mfa(
     frame, classes = make_frame(X, normalize, n_pca), encode(y, n_classes)
     k = component_count(n_components, frame, None if n_components else n_classes)
     Z = frame.centred
-    index, squares = frame.nearest(X, n_neighbors, classes=classes.index)
+    index, squares = frame.nearest(X, normalize, n_neighbors, classes=classes.index)
     intrinsic = Edges(index, jnp.isfinite(squares).astype(X.dtype)).undirected()
-    margin = _marginal_differences(frame, X, classes, n_pairs)
+    margin = _marginal_differences(frame, X, normalize, classes, n_pairs)
     return embed(frame, margin, scatter(intrinsic.differences(Z)), k, shrinkage)
 
 
@@ -221,14 +221,18 @@ def _barycentric_weights(offsets: Array, lam: Array) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _marginal_differences(frame: Frame, X: Array, classes: Classes, n_pairs: int) -> Array:
+def _marginal_differences(
+    frame: Frame, X: Array, normalize: Normalize, classes: Classes, n_pairs: int
+) -> Array:
     """xᵢ − xⱼ for each class's closest outward pairs; zero rows for repeated or missing ones."""
     Z = frame.centred
     (n, r), k = Z.shape, min(n_pairs, len(Z) - 1)
     count = min(len(classes.sizes) * n_pairs, n * k)
     reserve(8 * n * k + 4 * count * r, Z.dtype, "These marginal pairs", "use fewer pairs")
     # A class's closest pairs are among the k closest of each of its samples.
-    index, squares = map(jnp.ravel, frame.nearest(X, k, classes=classes.index, same=False))
+    index, squares = map(
+        jnp.ravel, frame.nearest(X, normalize, k, classes=classes.index, same=False)
+    )
     owner = jnp.repeat(classes.index, k)
     order = jnp.lexsort((squares, owner))
     rank = jnp.arange(n * k) - k * (jnp.cumsum(classes.sizes) - classes.sizes)[owner[order]]

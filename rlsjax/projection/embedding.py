@@ -15,7 +15,7 @@ from rlsjax.core.eigen import leading_directions, noise_along, svd
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, imprecise, merge
 from rlsjax.core.least_squares import stacked_qr
-from rlsjax.core.linalg import column_norms, divide, epsilon, row_norms
+from rlsjax.core.linalg import column_norms, divide, epsilon, extremes, rough_norm, summaries
 from rlsjax.core.scaling import Normalize, Scaling, apply_scaling
 from rlsjax.graphs import Structure
 from rlsjax.projection.frame import Frame, make_frame
@@ -76,17 +76,18 @@ def embed(
     noise = frame.noise if compact.noise is None else compact.noise
     diagonal = jnp.diagonal(compact.matrix)
     # If S is only rounding (one sample a class, say), any shrinkage leaves the identity.
-    ridge = shrinkage * jnp.where((diagonal > (8 * noise) ** 2).any(), diagonal.mean(), 1)
+    _, signal = extremes(diagonal - (8 * noise) ** 2)
+    ridge = shrinkage * jnp.where(signal > 0, diagonal.mean(), 1)
     U, error, singular = _whiten(compact, noise, ridge, len(frame.Z))
     sigma, directions = leading_directions(no_derivative_if(singular, spread) @ U, k)
     directions = directions @ U.T
 
     # A direction along which the spread is only rounding is no direction.
     real = sigma > noise_along(directions, frame.noise, len(spread))
-    error += jnp.where(real[0], divide(row_norms(directions[0] * frame.noise), sigma[0]), 0)
-    error += divide(jnp.where(real, 0, sigma).max(), jnp.where(real, sigma, 0).max()) ** 2
+    kept, cut = summaries([], [jnp.where(real, sigma, 0), jnp.where(real, 0, sigma)])
+    error += divide(rough_norm(directions[0] * frame.noise), kept) + divide(cut, kept) ** 2
     components = frame.to_features(oriented(directions, frame.centred, real))
-    info = flag(merge(imprecise(error), *stages), ~real.any(), Status.DEGENERATE)
+    info = flag(merge(imprecise(error), *stages), kept == 0, Status.DEGENERATE)
     return Projection(components, frame.mean, jnp.where(real, sigma**2, 0), info, frame.scaling)
 
 
@@ -95,8 +96,8 @@ def oriented(directions: Array, centred: Array, real: Array) -> Array:
 
     Unlike a rule on the entries, this survives reordering, negating or rotating the features.
     """
-    projected = centred @ directions.T
-    signs = jnp.where(projected.max(axis=0) + projected.min(axis=0) < 0, -1, 1) * real
+    low, high = extremes(centred @ directions.T, 0)
+    signs = jnp.where(low + high < 0, -1, 1) * real
     return directions * signs.astype(directions.dtype)[:, None]
 
 
@@ -107,7 +108,7 @@ def _whiten(compact: Scatter, noise: Array, ridge: Array, n: int) -> tuple[Array
     G = compact.matrix + jnp.diag(added)
 
     def from_noise(U: Array) -> Array:
-        return jnp.sqrt(jnp.sum((noise[:, None] * U) ** 2) * min(1, len(G) / n))
+        return rough_norm(noise[:, None] * U) * min(1, len(G) / n) ** 0.5
 
     def by_svd(_: Any) -> tuple[Array, Array, Array]:
         rows = lax.stop_gradient(compact.factor())

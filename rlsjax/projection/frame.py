@@ -12,16 +12,17 @@ from rlsjax.core.cholesky import (
     backward,
     cholesky,
     forward,
+    gram_error,
     lower_half,
-    solve_with_error,
+    scaled_probes,
     too_coarse,
 )
 from rlsjax.core.eigen import leading_directions
 from rlsjax.core.least_squares import stacked_qr
-from rlsjax.core.linalg import column_norms, divide, epsilon, gram, root, row_norms
+from rlsjax.core.linalg import column_norms, divide, epsilon, extremes, gram, rough_norm, summaries
 from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.neighbours import nearest
-from rlsjax.core.scaling import Normalize, Scaled, Scaling, fit_scaling, turns, unit_rows
+from rlsjax.core.scaling import Normalize, Scaled, Scaling, fit_scaling, from_origin
 
 
 class Frame(NamedTuple):
@@ -60,14 +61,15 @@ class Frame(NamedTuple):
     @property
     def coding_noise(self) -> Array:
         """The rounding in each column of a residual Z − WZ."""
-        return self.noise + epsilon(self.Z) * column_norms(lax.stop_gradient(self.Z))
+        return self.noise + epsilon(self.Z) * rough_norm(self.Z, 0)
 
-    def nearest(self, X: Array, k: int, **among: Any) -> tuple[Array, Array]:
+    def nearest(self, X: Array, normalize: Normalize, k: int, **among: Any) -> tuple[Array, Array]:
         """`nearest` in these coordinates; without PCA, from the raw samples X, which are exact."""
         if self.basis is not None and self.factor is None:
             return nearest(self.centred, k, **among)
-        points = jnp.where(self.scaling.unit_rows, turns(X, self.scaling.origin), X)
-        return nearest(points, k, self.scaling.factors, **among)
+        by_rows, factors, origin, _ = self.scaling
+        points = from_origin(X, jnp.where(by_rows, origin, 0), by_rows, normalize == "rows")
+        return nearest(points, k, factors, **among)
 
 
 def check_size(X: Array, n_pca: int | None) -> None:
@@ -92,21 +94,20 @@ def frame_of(scaled: Scaled, n_pca: int | None) -> Frame:
     rows, centred, mean, offset, noise, scaling = scaled
     if n_pca is not None:
         _, basis = leading_directions(centred, n_pca)
-        noise = row_norms(lax.stop_gradient(basis) * noise[None, :])
+        noise = rough_norm(basis * noise[None, :], 1)
         return Frame(rows @ basis.T, centred @ basis.T, noise, basis, None, mean, scaling)
     if rows.shape[1] <= len(rows):
         return Frame(rows, centred, noise, None, None, mean, scaling)
 
     # The samples span the same space whatever their offset's length, and their Gram matrix is best
     # conditioned when that length is their spread.
-    spread = root(jnp.sum(lax.stop_gradient(centred) ** 2) / len(rows))
-    along = jnp.where(offset.any(), offset, noise)
-    ratio = lax.stop_gradient(divide(unit_rows(along[None, :])[0] @ along, spread))
-    ratio = jnp.where(ratio > 0, ratio, 1)
+    lengths = noise / epsilon(noise)
+    spread, length = summaries([lengths**2 / len(rows), offset**2], [])
+    ratio = jnp.sqrt(jnp.where(length > 0, divide(length, spread), len(rows)))
+    along, ratio = jnp.where(length > 0, offset, lengths), jnp.where(ratio > 0, ratio, 1)
     L, factor, basis, noise = _span(centred + along[None, :] / ratio, noise)
     middle = L.mean(axis=0, keepdims=True)
-    Z = L - middle + jnp.where(offset.any(), ratio * middle, 0)
-    Z = jnp.where(rows.any(axis=1)[:, None], Z, Z - lax.stop_gradient(Z))  # zero samples stay so
+    Z = L - middle + jnp.where(length > 0, ratio * middle, 0)
     return Frame(Z, L - middle, noise, basis, factor, mean, scaling)
 
 
@@ -115,9 +116,11 @@ def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
     fixed, n = lax.stop_gradient(A), len(A)
     G = gram(fixed)
     L = cholesky(G)
-    _, error = solve_with_error(G, L, L[:, :0])
+    error = gram_error(G, backward(L, forward(L, scaled_probes(G))))
     # Dependent samples leave Q undetermined. Its derivative needs a trace of independence in them.
-    jitter = jnp.where(is_differentiated(A), epsilon(A) ** (4 / 3) * jnp.trace(G) / n, 0)
+    jitter = jnp.where(
+        is_differentiated(A), epsilon(A) ** (4 / 3) * extremes(jnp.diagonal(G))[1], 0
+    )
 
     def by_qr(_: Any) -> tuple[Array, Array, Array, Array]:
         Q, R = stacked_qr(fixed.T, jitter)
@@ -130,7 +133,7 @@ def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
 
     fast = L, L, fixed, jnp.zeros(n, A.dtype)
     L, factor, basis, floor = fallback(too_coarse(G, error, slack=4), by_qr, fast)
-    noise = floor + epsilon(A) * column_norms(L)
+    noise = floor + epsilon(A) * rough_norm(L, 0)
     L, basis = _as_span_of(A, L, factor, basis)
     return L, factor, basis, noise
 

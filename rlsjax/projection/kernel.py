@@ -3,7 +3,7 @@
 from jax import Array
 
 from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, Info, imprecise, merge
+from rlsjax.core.info import Info, Labels, Matrix, Scalar, imprecise, merge
 from rlsjax.core.linalg import epsilon, row_norms
 from rlsjax.core.scaling import Normalize
 from rlsjax.projection.classical import fit_lda, fit_pca

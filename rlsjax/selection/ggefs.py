@@ -43,7 +43,7 @@ class PreparedGGEFS(NamedTuple):
     info: Info
 
 
-@entry(fill=fill_components, degenerate=EMPTY)
+@entry(fill=fill_components, defers=True, degenerate=EMPTY)
 def fit_ggefs(
     X: Matrix,
     y: Labels = None,
@@ -109,7 +109,7 @@ def prepare_ggefs(
     return _prepare(X, graph, structure, n_landmarks, key)
 
 
-@entry(degenerate=EMPTY)
+@entry(defers=True, degenerate=EMPTY)
 def solve_ggefs(
     prepared: PreparedGGEFS,
     *,
@@ -199,6 +199,7 @@ def _search_beta(select: Callable[[Array], Selection], wanted: Array, X: Array) 
         beta = jnp.sqrt(low * high)
         fit = select(beta)
         surplus = jnp.count_nonzero(fit.scores).astype(X.dtype) - wanted
+        surplus = jnp.where(fit.info.status < Status.NON_FINITE.value, surplus, jnp.nan)
         miss = jnp.where(surplus >= 0, surplus, X.shape[1] - surplus)
         best = jax.tree.map(lambda a, b: jnp.where(miss < best_miss, a, b), fit, best)
         low, high = jnp.where(surplus >= 0, beta, low), jnp.where(surplus >= 0, high, beta)

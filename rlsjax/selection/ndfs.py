@@ -28,7 +28,9 @@ from rlsjax.selection.ranking import (
 _Point = tuple[Array, Array, Array]  # W, the row lengths that weight the next W, and F
 
 
-@entry(fill=fill_components, degenerate=f"no feature survives, so lower beta; or {TIED}")
+@entry(
+    fill=fill_components, defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}"
+)
 def fit_ndfs(
     X: Matrix,
     y: Labels = None,

@@ -9,7 +9,7 @@ from jax import Array
 from rlsjax.core.checks import at_most, is_traced
 from rlsjax.core.eigen import eigh
 from rlsjax.core.info import Info, Status, flag
-from rlsjax.core.linalg import epsilon, gram, probes, row_norms
+from rlsjax.core.linalg import epsilon, gram, probes, row_norms, summaries
 from rlsjax.core.scaling import centre, inverse_rms, unit_columns
 
 SURVIVAL = 1e-6  # a row of weights survives if it is longer than this share of the longest
@@ -58,13 +58,10 @@ def rank_scores(X: Array, scores: Array, info: Info, demand: Array) -> Selection
     scores = jnp.where(usable, scores, 0)
 
     def all_tied(values: Array) -> Array:
-        high, low = (
-            jnp.where(usable, values, -jnp.inf).max(),
-            jnp.where(usable, values, jnp.inf).min(),
-        )
-        return (usable.sum() > 1) & (high - low <= 32 * epsilon(X) * jnp.abs(high))
+        high, low = summaries([], [jnp.where(usable, v, -jnp.inf) for v in (values, -values)])
+        return (usable.sum() > 1) & (high + low <= 32 * epsilon(X) * jnp.abs(high))
 
-    content = jnp.sum((1 + probes((len(X), 1), X) / 10) * X * X, axis=0)
+    content = (1 + probes((len(X),), X) / 10) @ (X * X)
     first, second = (jnp.where(all_tied(key), 0, key) for key in (scores, demand))
     order = jnp.lexsort((-content, -second, jnp.where(usable, -first, jnp.inf)))
     silent = ~scores.any() | (all_tied(scores) & all_tied(demand))

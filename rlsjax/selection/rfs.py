@@ -16,7 +16,7 @@ from rlsjax.selection.ranking import TIED, Selection, rank_features
 _Point = tuple[Array, Array, Array]  # W, and the row lengths of W and of the residual
 
 
-@entry(min_classes=2, degenerate=f"no feature survives, so lower gamma; or {TIED}")
+@entry(min_classes=2, defers=True, degenerate=f"no feature survives, so lower gamma; or {TIED}")
 def fit_rfs(
     X: Matrix,
     y: Labels = None,

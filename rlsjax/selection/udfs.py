@@ -24,7 +24,7 @@ from rlsjax.selection.ranking import (
 )
 
 
-@entry(fill=fill_components, degenerate=TIED)
+@entry(fill=fill_components, defers=True, degenerate=TIED)
 def fit_udfs(
     X: Matrix,
     y: Labels = None,

@@ -170,7 +170,9 @@ def sensitivity(X: Array, D: Array, W: Array, lam: Array, change: Callable[[Arra
     ties = (W == 0) & (jnp.abs(2 * jnp.abs((X - W @ D) @ D.T) - lam) < 2 * rounding)
 
     def again(_: Array) -> Array:
-        return change(jnp.maximum(lam + rounding * jnp.outer(row_probes(X), row_probes(D)), lam / 2))
+        return change(
+            jnp.maximum(lam + rounding * jnp.outer(row_probes(X), row_probes(D)), lam / 2)
+        )
 
     return imprecise(fallback((ties.sum(axis=1) > 2).any(), again, jnp.zeros((), D.dtype)))
 

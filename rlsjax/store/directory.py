@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from rlsjax.core.arrays import digest
 from rlsjax.store import files
-from rlsjax.store.arrays import digest
 
 CHUNKS = "chunk-*.npz"
 RECOMPUTE = "Delete it, and its results are computed again."

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
 
+from rlsjax.core.branches import deferring
 from rlsjax.core.checks import SETTINGS
 from rlsjax.core.info import ConvergenceWarning, Info, Status
-from rlsjax.core.loop import on_cpu
+from rlsjax.core.strategy import on_cpu
 from rlsjax.store.fingerprint import fingerprint
 from rlsjax.study import samples
 from rlsjax.study.methods import Method
@@ -196,7 +197,13 @@ class Fitter:
         stacked = jax.tree.map(
             lambda *all_: np.stack(all_), *given, *given[-1:] * (size - len(rows))
         )
-        return jax.device_get(sweep(fit, {"problem": stacked, "point": range(len(rows[0].traced))}))
+        grid = {"problem": stacked, "point": range(len(rows[0].traced))}
+        # As in a direct call, the careful branches are compiled only if some lane needs them.
+        with deferring(self.method.fit.defers):
+            value, info = jax.device_get(sweep(fit, grid))
+        if self.method.fit.defers and (info.status == Status.NON_FINITE).any():
+            return jax.device_get(sweep(fit, grid))
+        return value, info
 
     def _outcome(self, swept: Any, lane: tuple[int, ...]) -> Outcome:
         value, info = jax.tree.map(lambda leaf: leaf[lane], swept)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rlsjax.core.arrays import digest
 from rlsjax.core.checks import as_count
-from rlsjax.store.arrays import digest
 from rlsjax.study import journal, samples, summaries
 from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import Point, Problem
@@ -19,7 +19,7 @@ from rlsjax.study.samples import Split
 from rlsjax.study.summaries import CLASSIFIERS
 
 DEFAULT_METHODS = ("RLSDP", "LDA", "PCA", "LPP", "CRP")
-SCALINGS = ("cv", "rows", "columns", "none")
+SCALINGS = ("cv", "auto", "rows", "columns", "none")
 _SETTINGS: list[tuple[str, Point | None]] = [("default", {}), ("tuned", None)]
 
 
@@ -56,8 +56,9 @@ def recognize(
         dimensions: Where to score. By default about 12 values up to 100, or up to one fewer than
             the classes if that is more.
         classifier: "nn" (cosine 1-NN), "crc" or "src".
-        normalize: "rows", "columns", "none", or "cv": in each split, rows unless columns
-            cross-validate over a point better on the training samples under LDA and 1-NN.
+        normalize: "rows", "columns", "none", or a choice between the first two on each split's
+            training samples. "cv" takes rows unless columns cross-validate over a point better
+            under LDA and 1-NN. "auto" is the rule of the fits, which needs no labels.
         tune: Also score each method at the settings and dimension that cross-validate best on
             the training samples. RLSDP's row is then `tune_rlsdp`.
         seed: Draws the splits and folds.
@@ -88,6 +89,8 @@ def recognize(
     log = journal.Journal(out, "recognize", data, common)
 
     def problem(split: Split) -> Problem:
+        if normalize == "auto":
+            return Problem(split, samples.auto_scaling(data.X[split[0]]))
         if normalize != "cv":
             return Problem(split, normalize)
         choose = functools.partial(bench.better_scaling, split[0])

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from rlsjax.core import checks
+from rlsjax.core.scaling import prefers_rows
 from rlsjax.study.files import Dataset
 from rlsjax.tune import stratified_folds
 
@@ -92,10 +93,15 @@ def folds_within(y: np.ndarray, rows: np.ndarray, n_folds: int, seed: int) -> li
     return [(rows[train], rows[held]) for train, held in folds(y[rows], n_folds, seed)]
 
 
+def auto_scaling(X: np.ndarray) -> str:
+    """What `normalize="auto"` chooses for these samples."""
+    return "rows" if jax.jit(prefers_rows)(X) else "columns"
+
+
 def scaled(X: np.ndarray, split: Split, normalize: str) -> tuple[np.ndarray, np.ndarray]:
     """The training and test rows, under a scaling that is fitted on the training rows alone."""
     train, test = (X[rows] for rows in split)
-    unit = np.abs(train).max() or 1  # any units then fit in float32
+    unit = 2.0 ** np.frexp(np.abs(train).max())[1]  # any units then fit in float32, unrounded
     train, test = train / unit, test / unit
     if normalize == "none":
         return train, test

@@ -10,7 +10,7 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from rlsjax.core import memory
-from rlsjax.store.arrays import automatic, is_sharded, on_host
+from rlsjax.core.arrays import automatic, is_sharded, on_host
 from rlsjax.sweeps.program import Job, Program, too_large_to_copy, typed_like
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rlsjax.core.arrays import digest, is_key, on_host
 from rlsjax.core.checks import as_matrix, is_traced
-from rlsjax.store.arrays import digest, is_key, on_host
 
 
 class Axis(NamedTuple):

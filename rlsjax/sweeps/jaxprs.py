@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
 
-from rlsjax.store.arrays import digest, is_key
+from rlsjax.core.arrays import digest, is_key
 from rlsjax.store.fingerprint import fingerprint
 
 T = TypeVar("T")

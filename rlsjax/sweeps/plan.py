@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsjax.core.loop import on_cpu
 from rlsjax.core.memory import device_memory
+from rlsjax.core.strategy import on_cpu
 from rlsjax.sweeps import jaxprs
 from rlsjax.sweeps.program import Job
 

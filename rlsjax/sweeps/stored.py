@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from rlsjax.core.arrays import digest
 from rlsjax.store import files
-from rlsjax.store.arrays import digest
 from rlsjax.store.directory import CHUNKS, RECOMPUTE, Kind, read_chunks, write_chunk
 from rlsjax.sweeps.grid import Axis
 
