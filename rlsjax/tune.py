@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from rlsjax.core.arrays import on_host
 from rlsjax.core.checks import at_most, count_distinct, is_traced
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
@@ -60,7 +61,7 @@ class Tuned(NamedTuple):
 
 def _require_a_pair(args: dict[str, Any]) -> None:
     y = args["y"]
-    if not is_traced(y) and len(np.unique(np.asarray(y))) == len(y):
+    if not is_traced(y) and len(np.unique(on_host(y))) == len(y):
         raise ValueError(
             f"Cross-validation needs a class with 2 samples; each of the {len(y)} classes has 1. "
             "Use fit_rlsdp."

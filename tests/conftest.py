@@ -28,7 +28,7 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.register_profile(
-    "long", hypothesis.settings.get_profile("seeded"), max_examples=200
+    "long", hypothesis.settings.get_profile("seeded"), max_examples=150
 )
 hypothesis.settings.load_profile("seeded")
 

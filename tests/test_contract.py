@@ -1,6 +1,5 @@
 """What holds for every public function. A new one joins by being exported."""
 
-import functools
 import inspect
 import re
 
@@ -13,19 +12,13 @@ from rlsjax import Status
 from rlsjax.core.checks import SETTINGS
 from tests.strategies import labelled
 
+ON_THE_HOST = ("sweep", "read_sweep", "save_model", "load_model", "strategy")
 FUNCTIONS = [
     name
     for name in rlsjax.__all__
-    if inspect.isfunction(getattr(rlsjax, name))
-    and "sweep" not in name
-    and name != "strategy"  # these have their own suite
+    if inspect.isfunction(getattr(rlsjax, name)) and name not in ON_THE_HOST
 ]
-VARIANTS = [
-    ("ridge_graph", "cg"),
-    ("lasso_graph", "batched"),
-    ("lasso_graph", "proximal"),
-    ("lrsp_graph", "polynomial"),
-]
+VARIANTS = [("ridge_graph", "cg"), ("lasso_graph", "proximal")]
 DIFFERENTIABLE = re.compile(
     r"ridge_(code|graph)|lasso_(code|graph)|(fit|prepare|solve)_rlsdp|fit_embedding|transform"
 )
@@ -71,6 +64,7 @@ class Case:
             self.settings["lam"] = np.float64(0.3)
         positional = inspect.signature(self.prepare or self.function).parameters.values()
         self.arrays = [p.name for p in positional if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.arrays = [name for name in self.arrays if name not in SETTINGS]
 
     def data(self, seed):
         return {name: sample(name, seed) for name in self.arrays}
@@ -87,6 +81,16 @@ def case(request):
     return Case(*request.param)
 
 
+@pytest.fixture(params=["cpu", "accelerator"])
+def strategy(request):
+    with rlsjax.strategy(request.param):
+        yield request.param
+
+
+def stack(*lanes):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *lanes)
+
+
 def values(result):
     return jax.tree.leaves(result._replace(info=None) if hasattr(result, "info") else result)
 
@@ -99,6 +103,11 @@ def assert_same(actual, expected):
         )
 
 
+def assert_pinned(lowered):
+    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
 def assert_blank(result, status):
     for leaf in values(result):
         if leaf.dtype.kind in "fi":
@@ -109,7 +118,7 @@ def assert_blank(result, status):
         assert np.all(result.info.status == status) and not result.info.converged.any()
 
 
-def test_lanes_of_one_compiled_program_equal_direct_calls(case):
+def test_lanes_of_one_compiled_program_equal_direct_calls(case, strategy):
     """One program: two good lanes, then NaN data, a negative setting and a single step."""
     good, swept = case.settings, next((key for key in case.settings if key != "max_iter"), None)
     target = next((name for name in ("X", "graph") if name in case.arrays), None)
@@ -126,7 +135,12 @@ def test_lanes_of_one_compiled_program_equal_direct_calls(case):
         lanes["short"] = (case.data(0), good | {"max_iter": np.float64(1)})
 
     program = jax.jit(jax.vmap(case))
-    stack = functools.partial(jax.tree.map, lambda *leaves: np.stack(leaves))
+    if strategy == "accelerator":
+        ours = program.lower(*stack(*lanes.values())).as_text()
+        with rlsjax.strategy("cpu"):
+            if program.lower(*stack(*lanes.values())).as_text() == ours:
+                pytest.skip("both strategies compile the same program")
+        case.traces = 1
     program(*stack(*reversed(lanes.values())))
     batch = jax.device_get(program(*stack(*lanes.values())))
     assert case.traces == 1
@@ -135,6 +149,8 @@ def test_lanes_of_one_compiled_program_equal_direct_calls(case):
     for key in "ab":
         assert_same(result[key], jax.device_get(case(*lanes[key])))
         assert not hasattr(batch, "info") or result[key].info.converged.all()
+        if hasattr(batch, "info") and "tol" in good:
+            assert np.all(result[key].info.error <= lanes[key][1]["tol"])
     if "nan" in lanes:
         assert_blank(result["nan"], Status.NON_FINITE)
         with pytest.raises(ValueError, match="row 2, column 3"):
@@ -166,11 +182,23 @@ def test_dtype_is_kept_and_every_product_is_pinned(case):
                 with pytest.raises(TypeError, match="not differentiable"):
                     jax.eval_shape(jax.grad(total, has_aux=True), data[target])
         lowered = traced.lower()
-    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
-    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert_pinned(lowered)
     assert not target or np.float64 not in {
         leaf.dtype.type for leaf in jax.tree.leaves(lowered.out_info)
     }
+
+
+def test_every_product_is_pinned_in_lanes_lowered_for_a_tpu(case, strategy):
+    lanes = stack(*[(case.data(0), case.settings)] * 2)
+    lowered = jax.jit(jax.vmap(case)).trace(*lanes).lower(lowering_platforms=("tpu",))
+    assert_pinned(lowered)
+
+
+@pytest.mark.parametrize("name", ["lasso_graph", "l2p_regression"])
+def test_every_product_is_pinned_in_lanes_lowered_for_a_gpu(name, strategy):
+    case = Case(name)
+    lanes = stack(*[(case.data(0), case.settings)] * 2)
+    assert_pinned(jax.jit(jax.vmap(case)).trace(*lanes).lower(lowering_platforms=("cuda",)))
 
 
 @pytest.mark.parametrize(

@@ -7,19 +7,22 @@ import signal
 import socket
 import subprocess
 import sys
+import unittest.mock
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
-from rlsjax import ridge_graph
+from rlsjax import fit_rlsdp, ridge_graph
 from rlsjax.core import memory
 from rlsjax.core.entry import entry
 from rlsjax.sweeps import program, read_sweep, sweep
+from tests.strategies import labelled
 
 X = np.random.default_rng(0).normal(size=(8, 12))
 TALL = np.random.default_rng(0).normal(size=(5000, 10)).astype(np.float32)
+CLUSTERS = tuple(map(np.float32, labelled(np.random.default_rng(0), (400, 4))))
 LAMS = [0.1, 1.0, -1.0, 3.0, 10.0]
 
 
@@ -84,6 +87,7 @@ def test_two_hosts_each_take_a_share(tmp_path, one_device):
     for host, [report] in enumerate(reports):
         check_results(report, one_device)
         assert report["shares"] == {str(host): 10}
+        np.testing.assert_allclose(report["fits"], [fit_rlsdp(*CLUSTERS).eigenvalues] * 3, 1e-3)
         assert "same grid" in report["errors"][0]
         assert ("another sweep", "Process 0")[host] in report["errors"][1]
         assert len(report["spanning"]) == 8
@@ -155,7 +159,29 @@ def host_worker(directory, port, host):
         with pytest.raises(ValueError) as error:
             sweep(fit, grid(), data, directory=directory)
         report["errors"].append(str(error.value))
+    report["fits"] = [np.asarray(values).tolist() for values in spanning_fits()]
     return report | {"spanning": [result.tolist() for result in spanning_sweeps(directory)]}
+
+
+def halves(array, kind):
+    """The array, with half of its rows in each process."""
+    sharding = jax.NamedSharding(jax.make_mesh((2,), ("rows",), (kind,)), jax.P("rows"))
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def spanning_fits():
+    """RLSDP's eigenvalues: directly, in a sweep, and where one device has room for half only."""
+    for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+        X, y = (halves(array, kind) for array in CLUSTERS)
+        with unittest.mock.patch.object(memory, "device_memory", lambda: 3 * CLUSTERS[0].nbytes):
+            yield fit_rlsdp(X, y).eigenvalues
+            with pytest.raises(ValueError, match="GiB"):
+                fit_rlsdp(*CLUSTERS)
+    yield sweep(lambda X, y, lam: fit_rlsdp(X, y, n_classes=3, lam=lam), {"lam": [0.01]}, X, y)[2][
+        0
+    ]
+    with pytest.raises(ValueError, match="row 399, column 0"):
+        fit_rlsdp(halves(np.vstack([CLUSTERS[0][1:], np.full(4, np.nan)]), kind), y)
 
 
 def spanning_sweeps(directory):
@@ -164,11 +190,7 @@ def spanning_sweeps(directory):
     def spread(X, a):
         return jax.numpy.sum((X - a) ** 2)
 
-    def shard(kind):
-        sharding = jax.NamedSharding(jax.make_mesh((2,), ("rows",), (kind,)), jax.P("rows"))
-        return jax.make_array_from_callback(TALL.shape, sharding, lambda index: TALL[index])
-
-    auto, explicit = map(shard, (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit))
+    auto, explicit = (halves(TALL, jax.sharding.AxisType[kind]) for kind in ("Auto", "Explicit"))
     run = functools.partial(sweep, grid={"a": [0.0, 1.0]}, chunk_size=1)
     given = functools.partial(sweep, spread, {"a": [0.0, 1.0]}, chunk_size=1)
     yield given(auto)

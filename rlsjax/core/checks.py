@@ -165,8 +165,7 @@ def raise_on_bad_values(args: dict[str, Any]) -> None:
         if name in MATRICES:
             xp: Any = jnp if isinstance(value, jax.Array) else np
             if not xp.isfinite(value).all():
-                row = int(xp.argmin(xp.isfinite(value).all(axis=1)))
-                column = int(xp.argmin(xp.isfinite(value[row])))
+                row, column = np.argwhere(~np.isfinite(on_host(value)))[0]
                 raise ValueError(
                     f"{name} holds NaN or infinity (as {value.dtype}), first at row {row}, column "
                     f"{column}, counting from 0. Remove or impute such entries."

@@ -98,8 +98,8 @@ def ridge_solve(
 ) -> tuple[Array, Array]:
     """argmin ‖AW − Y‖² + λ‖W‖² through AAᵀ or AᵀA, and its relative error.
 
-    That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y, and is not
-    differentiable.
+    That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y, and has
+    no derivative.
     """
     G = add_diagonal(gram(A if by_samples else A.T), lam)
     L, k = cholesky(G), Y.shape[1]

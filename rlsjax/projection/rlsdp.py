@@ -116,6 +116,7 @@ def _solve(
 
 def _mix(residual: Scatter, within: Scatter, fisher: Array) -> Scatter:
     """(1 − fisher) · residual + fisher · within, with `within` scaled to the same trace."""
+    assert residual.noise is not None and within.noise is not None
     a, b = 1 - fisher, fisher * divide(jnp.trace(residual.matrix), jnp.trace(within.matrix))
     return Scatter(
         a * residual.matrix + b * within.matrix,

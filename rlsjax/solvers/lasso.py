@@ -23,9 +23,7 @@ from rlsjax.solvers.ridge import Code
 
 Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
 _BARRED = 1e6  # a penalty that no correlation of unit vectors comes near
-_State: TypeAlias = tuple[
-    Array, ...
-]  # of the exact method: W, correlations, least objective, rounds
+_State: TypeAlias = tuple[Array, Array, Array, Array]  # W, correlations, least objective, rounds
 
 
 @entry(differentiable=True)

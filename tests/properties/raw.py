@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.strategies import orthonormal
 
-SHAPES = {"tall": (90, 8), "square": (30, 30), "wide": (24, 60)}
+SHAPES = {"tall": (48, 8), "square": (30, 30), "wide": (24, 60)}
 CLASSES = 3
 
 
@@ -86,7 +86,7 @@ TROUBLES = (
 
 
 class Example(NamedTuple):
-    """Float32 samples X and as many more, the labels of both, a penalty's factor, and their story."""
+    """Float32 samples X and as many more, their labels, a factor for penalties, and the story."""
 
     X: np.ndarray
     new: np.ndarray

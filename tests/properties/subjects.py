@@ -38,11 +38,13 @@ def spread(X):
 
 
 def code(fn, graph, **options):
+    limit = {"max_iter": 500} if "lasso" in fn.__name__ else {}
+
     def call(X, new, y, strength):
         # Half of the penalties ignore the data's scale, as a user's often do.
         lam = 1e-2 * strength * jnp.where(strength == 1, 1, spread(X))
         settings = {"lams": jnp.stack([3 * lam, lam])} if "path" in fn.__name__ else {"lam": lam}
-        result = fn(*([X] if graph else [new, X]), **settings, **options)
+        result = fn(*([X] if graph else [new, X]), **settings, **limit | options)
         weights = result.weights[-1] if "path" in fn.__name__ else result.weights
         return result.info, (weights, lam)
 
@@ -245,12 +247,14 @@ def nearest_neighbour(metric):
     return Subject(call, lambda a, b, _: abs(a - b), 0.05)  # one near-tie among the fewest samples
 
 
-def _with_scalings(make, fn, name=None):
-    name = name or fn.__name__
-    accepts = inspect.signature(fn).parameters.get("normalize")
-    default = "auto" if accepts is None else accepts.default
-    others = [normalize for normalize in (None, "rows", "auto") if normalize != default]
-    return {name: make(fn)} | {f"{name}-{n}": make(fn, normalize=n) for n in others}
+def _with_scalings(make, fn):
+    """The default scaling and none; for the two fits whose scaling all others share, rows too."""
+    others = {None, "rows"} if fn in (rlsjax.fit_rlsdp, rlsjax.fit_pca) else {None}
+    others -= {inspect.signature(fn).parameters["normalize"].default}
+    return {fn.__name__: make(fn)} | {
+        f"{fn.__name__}-{normalize}": make(fn, normalize=normalize)
+        for normalize in sorted(others, key=str)
+    }
 
 
 PROJECTIONS = "rlsdp embedding pca lda lpp npe udp mfa spp crp lrspp srcdp"
@@ -308,12 +312,21 @@ def _compiled(name):
     return jax.jit(SUBJECTS[name].call)
 
 
+class Result(NamedTuple):
+    converged: bool
+    error: float
+    outcome: object
+
+
 def run(name, example, dtype):
-    """Whether it converged, its largest error and its outcome; float32 has x64 really off."""
+    """The subject's result, with x64 really off for float32, and a report that keeps its rules."""
     with jax.enable_x64(dtype == np.float64):
         X, new, y, strength, _ = example
-        info, outcome = _compiled(name)(dtype(X), dtype(new), y, dtype(strength))
-        outcome = jax.tree.map(lambda leaf: np.asarray(leaf, float), outcome)
+        info, outcome = jax.device_get(_compiled(name)(dtype(X), dtype(new), y, dtype(strength)))
+    outcome = jax.tree.map(lambda leaf: np.asarray(leaf, float), outcome)
     if info is None:
-        return True, 0, outcome
-    return bool(np.all(np.asarray(info.converged))), np.max(np.asarray(info.error)), outcome
+        return Result(True, 0, outcome)
+    assert np.all(info.converged == (info.status == rlsjax.Status.CONVERGED))
+    assert np.all(np.isnan(info.error) == (info.status >= rlsjax.Status.NON_FINITE))
+    assert np.all(info.error[info.converged] <= 1e-2)
+    return Result(bool(info.converged.all()), info.error.max(), outcome)

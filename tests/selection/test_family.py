@@ -4,6 +4,7 @@ Compilation dominates, so there are two problems: a wide one in float32 and a ta
 """
 
 import functools
+import inspect
 
 import cvxpy as cp
 import jax
@@ -14,7 +15,7 @@ import scipy.linalg
 import scipy.optimize
 from sklearn.linear_model import Lasso
 
-from rlsjax.core.info import ConvergenceWarning, Status
+from rlsjax.core.info import ConvergenceWarning, Status, exact
 from rlsjax.graphs import Edges
 from rlsjax.selection.descent import descend
 from rlsjax.selection.gloss import fit_gloss
@@ -224,10 +225,26 @@ def test_nonnegative_ggefs_meets_its_kkt_conditions(problem, p):
 
 
 @each(DESCENDING)
-def test_the_objective_falls_and_a_short_run_says_so(fit):
+def test_no_step_without_momentum_raises_the_objective(fit, monkeypatch):
+    """The steps themselves, without the driver that would refuse one that rose."""
+
+    def plain_steps(step, start, **_):
+        point, values = jax.lax.scan(lambda p, _: step(p, p, jnp.zeros(())), start, length=60)
+        return point, exact(values)._replace(history=values)
+
+    monkeypatch.setattr(inspect.getmodule(fit), "descend", plain_steps)
+    for X, y in (wide(), tall()):
+        settings = {"n_classes": K} if fit is fit_rfs else {"n_components": K}
+        settings |= {"graph": class_graph(y)} if fit is fit_ggefs_nonnegative else {}
+        with jax.enable_x64(True):
+            steps = jax.jit(functools.partial(inspect.unwrap(fit), **settings))
+            values = np.asarray(steps(np.float64(X), y).info.history)
+        assert np.diff(values).max() <= 1e-10 * values[0] and values[-1] < values[0]
+
+
+@each(DESCENDING)
+def test_a_short_run_says_so(fit):
     X, y = wide()
-    values = objectives(run(fit, X, y))
-    assert np.diff(values).max() <= 0 and values[-1] < values[0]
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         info = run(fit, X, y, max_iter=2).info
     assert info.status == Status.ITERATION_LIMIT and info.n_iter == 2

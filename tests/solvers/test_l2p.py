@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsjax import l2p_regression
@@ -42,7 +42,6 @@ def test_both_forms_agree_and_the_objective_never_rises(x64, rng, p):
 
 
 @pytest.mark.parametrize("shape", [WIDE, TALL])
-@settings(max_examples=4)
 @given(rng=seeds, p=st.sampled_from([1, 1.5]))
 def test_convex_cases_reach_cvxpy(dtype, shape, rng, p):
     X, Y = problem(rng, shape)

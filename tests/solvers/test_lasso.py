@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from rlsjax import ConvergenceWarning, lasso_code, lasso_graph, lasso_path
 from tests import reference
@@ -35,7 +35,6 @@ def test_an_orthonormal_dictionary_gives_soft_thresholding(dtype, rng, scale):
 @pytest.mark.parametrize(
     ("shape", "method"), [(WIDE, "auto"), (TALL, "auto"), (TALL, "batched"), (WIDE, "proximal")]
 )
-@settings(max_examples=4)
 @given(rng=seeds, condition=conditions)
 def test_the_gap_bounds_the_distance_from_cvxpy(dtype, shape, method, rng, condition):
     X, D = matrix(rng, shape, condition), matrix(rng, shape, condition)

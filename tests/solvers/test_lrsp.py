@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from rlsjax import ConvergenceWarning, lrr_graph, lrsp_graph, lrsp_path
 from tests import reference
@@ -23,7 +23,6 @@ def assert_certified(graph, X, optimum, lam=10, gamma=3, D=None):
 
 
 @pytest.mark.parametrize(("lam", "gamma"), [(10, 3), (2, 0.1), (3, 0)])
-@settings(max_examples=3)
 @given(rng=seeds, condition=conditions)
 def test_the_gap_bounds_the_distance_from_cvxpy(dtype, lam, gamma, rng, condition):
     X = matrix(rng, WIDE, condition) + 0.2

@@ -1,0 +1,120 @@
+"""What a GPU or TPU relies on, checked on a CPU. The contract suite runs their strategy too."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rlsjax
+from rlsjax import Status
+from rlsjax import sklearn as estimators
+from tests.strategies import TALL, WIDE, labelled, matrix
+
+X = np.float32(matrix(np.random.default_rng(0), WIDE))
+
+
+@pytest.fixture
+def count(monkeypatch):
+    """Runs a function with the accelerator's strategy, and counts its calls of a factorisation."""
+
+    def run(factorisation, fn, *args):
+        calls, plain = [], getattr(jnp.linalg, factorisation)
+
+        def counted(A, **options):
+            def note(A):
+                calls.append(1)
+                return A
+
+            return plain(jax.pure_callback(note, A, A, vmap_method="expand_dims"), **options)
+
+        with monkeypatch.context() as patch, rlsjax.strategy("accelerator"):
+            patch.setattr(jnp.linalg, factorisation, counted)
+            jax.clear_caches()
+            result = jax.block_until_ready(jax.jit(jax.vmap(fn))(*args))
+        jax.clear_caches()
+        return len(calls), result.info
+
+    return run
+
+
+def test_a_strategy_reaches_a_function_that_is_compiled_already():
+    program = jax.jit(lambda X: rlsjax.lrsp_graph(X).weights)
+    texts = {}
+    for name in ("auto", "cpu", "accelerator"):
+        with rlsjax.strategy(name):
+            texts[name] = program.lower(X).as_text()
+    assert texts["cpu"] != texts["accelerator"] and texts["auto"] in list(texts.values())[1:]
+    with pytest.raises(ValueError, match="accelerator"):
+        rlsjax.strategy("gpu")
+
+
+def test_a_failed_lane_forces_no_qr_on_the_others(count):
+    data, beta = np.stack([X, X * np.nan, X]), np.float32([0.5, 0.5, -1])
+    calls, info = count("qr", lambda X, b: rlsjax.l2p_regression(X, X[:, :2], beta=b), data, beta)
+    assert info.status.tolist() == [0, Status.NON_FINITE, Status.INVALID_ARGUMENT]
+    assert info.n_iter[0] > 5 and calls == 0
+
+
+def test_a_finished_lane_forces_no_qr_on_the_others(count):
+    def fit(X, steps):
+        return rlsjax.l2p_regression(X, X[:, :2] ** 2, beta=0.5, max_iter=steps)
+
+    calls, info = count("qr", fit, np.stack([X, X + 1e3]), np.float32([1000, 1]))
+    assert info.n_iter[0] > 5 and calls == 2  # the raw lane's one step, solved twice
+
+
+def test_finished_and_failed_lanes_force_no_eigh_on_the_others(count):
+    def fit(gamma, tol):
+        return rlsjax.lrsp_graph(X, gamma=gamma, tol=tol)
+
+    alone, info = count("eigh", fit, np.float32([3]), np.float32([1e-5]))
+    together, _ = count("eigh", fit, np.float32([3, 0.1, -1]), np.float32([1e-5, 1, 1e-5]))
+    assert info.n_iter[0] > 50 and together <= alone + 2  # the second lane's only check
+
+
+def test_a_vmapped_lasso_selects_over_no_store():
+    fit = jax.vmap(lambda lam: rlsjax.lasso_graph(X, lam=lam))
+    with rlsjax.strategy("accelerator"):
+        text = (
+            jax.jit(fit).trace(np.ones(7, np.float32)).lower(lowering_platforms=("cuda",)).as_text()
+        )
+    store = [line for line in text.splitlines() if "7x4x12x16x12xf32" in line]
+    assert any("dynamic_update_slice" in line for line in store)
+    assert not any("select" in line or "scatter" in line for line in store)
+
+
+def test_only_one_module_calls_the_decompositions_that_hang_on_nan():
+    sources = Path(rlsjax.__file__).parent.rglob("*.py")
+    pattern = r"(jnp|lax|scipy)\.linalg\.(eig|svd|pinv|lstsq)"
+    assert [p.name for p in sources if re.search(pattern, p.read_text("utf-8"))] == ["eigen.py"]
+
+
+WITH_TPU_EIGH = """
+import jax, numpy as np, rlsjax
+from jax._src.interpreters import mlir
+from jax._src.tpu.linalg import eigh
+mlir.register_lowering(jax.lax.linalg.eigh_p, eigh._eigh_tpu_lowering, platform="cpu")
+graphs = np.ones((2, 260, 260), "float32") + np.eye(260, dtype="float32") * np.arange(260)
+graphs[1, 0, 0] = np.nan
+cluster = jax.vmap(lambda graph: rlsjax.spectral_cluster(graph, n_clusters=2, n_init=1))
+print(jax.jit(cluster)(graphs).info.status)
+"""
+
+
+def test_a_failed_lane_does_not_hang_the_tpus_eigh():
+    command = [sys.executable, "-c", WITH_TPU_EIGH]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert run.stdout == f"[0 {Status.NON_FINITE.value}]\n", run.stderr
+
+
+def test_estimators_do_not_ask_a_tpu_for_float64(monkeypatch):
+    Z, y = labelled(np.random.default_rng(0), TALL)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    model = estimators.PCA().fit(Z)
+    assert model.components_.dtype == np.float32 and model.transform(Z).dtype == np.float64
+    assert estimators.RidgeClassifier().fit(Z, y).decision_function(Z).dtype == np.float32
