@@ -13,6 +13,7 @@ SELECTION = (
     *("lung_small", "ALLAML", "lymphoma", "Prostate-GE", "pixraw10P", "TOX-171"),
     *("Yale", "ORL", "COIL20", "Isolet"),
 )
+MORE = ("tr11", "BinAlpha", "Treutlein", "SRBCT")
 LASSO_CASES = (("ORL", 1e-2), ("ORL", 1e-3), ("COIL20", 1e-2))  # a set and a penalty
 
 
@@ -25,7 +26,9 @@ def root() -> Path:
 
 def dataset(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Samples in rows, as float64, and flat integer labels."""
-    data = load(root() / (f"faces/{name}_32x32.mat" if name in FACES else f"selection/{name}.mat"))
+    folder = "more" if name in MORE else "selection"
+    file = f"faces/{name}_32x32.mat" if name in FACES else f"{folder}/{name}.mat"
+    data = load(root() / file, **{"label_column": 1} if name == "SRBCT" else {})
     return data.X, np.asarray(data.y)
 
 

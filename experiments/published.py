@@ -111,7 +111,7 @@ def projections() -> None:
     for name, published in LU_HUANG.items():
         X, y = data.dataset(name)
         splits = list(zip(*data.splits(name, 5), strict=True))
-        energy = np.cumsum(fit_pca(X[splits[0][0]]).eigenvalues)
+        energy = np.cumsum(fit_pca(X[splits[0][0]], normalize="rows").eigenvalues)
         n_pca = int(np.searchsorted(energy, 0.98 * energy[-1])) + 1
         fits: dict[str, Callable] = {
             "PCA": fit_pca,
@@ -126,7 +126,7 @@ def projections() -> None:
                     fit, n_pca=n_pca, shrinkage=0
                 )
             for label, variant in variants.items():
-                models = [variant(X[train], y[train]) for train, _ in splits]
+                models = [variant(X[train], y[train], normalize="rows") for train, _ in splits]
                 centred = np.array([rlsjax.transform(model, X) for model in models])
                 means = np.array([model.components @ model.mean for model in models])
                 row = [name, method, label, f"{published[method]:.2f}"]
