@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rlsjax.core.branches import spoil
 from rlsjax.core.classes import encode
 from rlsjax.core.entry import entry
 from rlsjax.core.info import Labels, Matrix
 from rlsjax.core.linalg import divide, root
 from rlsjax.core.memory import reserve
 from rlsjax.core.neighbours import closest
-from rlsjax.core.scaling import from_origin, inner_point, inverse_rms
+from rlsjax.core.scaling import as_points, from_origin, inner_point, inverse_rms
 
 Metric: TypeAlias = Literal["cosine", "euclidean"]
 
@@ -30,7 +31,7 @@ def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
     return a, b
 
 
-@entry()
+@entry(defers=True)
 def nn_accuracy(
     X: Matrix, y: Labels, X_train: Matrix, y_train: Labels, *, metric: Metric = "cosine"
 ) -> Array:
@@ -44,10 +45,9 @@ def nn_accuracy(
         metric: "cosine" or "euclidean". With one component the distance is always Euclidean.
     """
     if metric == "cosine":
-        by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
-        both = from_origin(jnp.vstack([X, X_train]), jnp.where(by_angle, origin, 0), by_angle)
+        both = as_points(jnp.vstack([X, X_train]), inner_point(X_train), _by_angle(X_train, metric))
         X, X_train = both[: len(X)], both[len(X) :]
-    return jnp.mean(y_train[closest(X, X_train)] == y, dtype=X.dtype)
+    return spoil(jnp.isnan(X[0, 0]), jnp.mean(y_train[closest(X, X_train)] == y, dtype=X.dtype))
 
 
 def _contingency(y: Array, labels: Array, n_classes: int | None, n_clusters: int | None) -> Array:

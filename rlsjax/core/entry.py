@@ -80,14 +80,14 @@ def entry(
             with memory.sharded_like(args.get("X")):
                 with deferring(defers and (direct or deferring.value)):
                     result: Any = _on_automatic_axes(compiled, args, static)
-                if not (direct and hasattr(result, "info")):
+                if not (direct and (defers or hasattr(result, "info"))):
                     return result
                 status = _worst_status(result)
                 if defers and status == Status.NON_FINITE:
                     del result  # its memory may be needed
                     result = _on_automatic_axes(compiled, args, static)
                     status = _worst_status(result)
-            if status != Status.CONVERGED:
+            if status != Status.CONVERGED and hasattr(result, "info"):
                 advice.warn(fn.__name__, status, result.info, args.get("max_iter"), degenerate)
             return result
 
@@ -98,6 +98,9 @@ def entry(
 
 
 def _worst_status(result: Any) -> Status:
+    if not hasattr(result, "info"):  # an array, which a failure fills with NaN
+        failed = np.isnan(np.asarray(result.addressable_data(0)).flat[0])
+        return Status.NON_FINITE if failed else Status.CONVERGED
     return Status(int(on_host(result.info.status).max()))
 
 

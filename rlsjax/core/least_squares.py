@@ -23,6 +23,7 @@ from rlsjax.core.linalg import (
     add_diagonal,
     divide,
     epsilon,
+    extremes,
     gram,
     rough_norm,
     row_norms,
@@ -77,19 +78,32 @@ def measured(
 
 
 def ridge_factors(
-    A: Array, lam: Array, outcome: Callable[[Factors], Array], with_q: bool = True
+    A: Array,
+    lam: Array,
+    outcome: Callable[[Factors], Array],
+    with_q: bool = True,
+    atoms: bool = False,
+    gain: Array | float = 1,
 ) -> tuple[Factors, Array]:
-    """The `Factors` of AᵀA + λI, and the relative error of the `outcome` computed from them."""
+    """The `Factors` of AᵀA + λI, and the relative error of the `outcome` computed from them.
+
+    If A's columns are `atoms`, their weights are compared, and a long atom's rounding falls on the
+    short ones. `gain` is how much the caller will magnify the error.
+    """
     fixed, penalty = lax.stop_gradient((A, lam))
     G = add_diagonal(gram(fixed.T), penalty)
     U, error = whitener(G)
+    if atoms:
+        low, high = extremes(jnp.diagonal(G))
+        error *= jnp.maximum(jnp.sqrt(high / low) / 10, 1)
 
     def by_qr(c: Array) -> Factors:
         U, Q = qr_factors(c * fixed, c * c * penalty)
         return Factors(c * U, Q if with_q else None)
 
     fast = Factors(U, times_upper(fixed, U) if with_q else None), error
-    factors, error = fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
+    coarse = too_coarse(G, gain * error)
+    factors, error = fallback(coarse, lambda _: measured(by_qr, outcome, A), fast)
     return _as_factors_of(A, lam, factors), error
 
 

@@ -123,10 +123,34 @@ def from_origin(X: Array, origin: Array, by_rows: Array | bool, careful: bool = 
     moved = X * X_scale - origin[None, :] * origin_scale
     if by_rows is False or not careful:
         return moved
-    close = (rough_norm(moved, 1) < 0.03) & by_rows
-    many = 4 * summaries([close], [X_scale[:, 0]])[0] > len(X)
-    turned = fallback(many, lambda _: _turns(X, origin), lax.stop_gradient(moved))
+    turned = fallback(
+        _many_short(moved, by_rows), lambda _: _turns(X, origin), lax.stop_gradient(moved)
+    )
     return with_derivative_of(moved, turned)
+
+
+def as_points(X: Array, origin: Array, by_rows: Array | bool, careful: bool = True) -> Array:
+    """Points as far apart as the rows of X, at unit length if `by_rows`. Not differentiable.
+
+    The origin is subtracted only if many rows are near it, since that would round small entries.
+    """
+    points = _either(by_rows, _on_sphere(X), X)
+    if by_rows is False or not careful:
+        return points
+    moved = points - unit_rows(origin[None, :])
+    return fallback(_many_short(moved, by_rows), lambda _: _turns(X, origin), points)
+
+
+def _on_sphere(X: Array) -> Array:
+    """`unit_rows` by true division, so that an entry which dwarfs its row becomes exactly 1."""
+    low, high = extremes(X, 1)
+    peaks = jnp.maximum(high, -low)[:, None]
+    return divide(X, peaks * row_norms(divide(X, peaks))[:, None])
+
+
+def _many_short(moved: Array, by_rows: Array | bool) -> Array:
+    lengths = rough_norm(moved, 1)
+    return 4 * summaries([(lengths < 0.03) & by_rows], [lengths])[0] > len(moved)
 
 
 def _row_scale(X: Array, by_rows: Array | bool) -> Array:
@@ -139,7 +163,7 @@ def _turns(X: Array, origin: Array) -> Array:
     Such an x is a multiple of o + δ, with δ zero in o's largest entry, and then the difference is
     (δr + o(r − 1))/‖o‖ with r = (1 + s)^(−1/2) and s = δ·(2o + δ)/‖o‖².
     """
-    largest, direction = jnp.argmax(jnp.abs(origin)), unit_rows(origin[None, :])
+    largest, direction = jnp.argmax(jnp.abs(origin)), _on_sphere(origin[None, :])
     moved = (X - origin[None, :]) * divide(direction[0, largest], origin[largest])
     stretch = divide(moved[:, largest], direction[0, largest])[:, None]
     usable = (jnp.abs(stretch) < 0.5) & (origin[largest] != 0)
@@ -149,7 +173,7 @@ def _turns(X: Array, origin: Array) -> Array:
     s = jnp.sum(delta * (2 * direction + delta), axis=1, keepdims=True)
     near = usable & (jnp.abs(s) < 0.5)
     shrink = jnp.expm1(-jnp.log1p(jnp.where(near, s, 0)) / 2)
-    return jnp.where(near, delta + (delta + direction) * shrink, unit_rows(X) - direction)
+    return jnp.where(near, delta + (delta + direction) * shrink, _on_sphere(X) - direction)
 
 
 def prefers_rows(X: Array) -> Array:

@@ -14,7 +14,7 @@ from rlsjax.core.loop import in_blocks
 from rlsjax.solvers.leave_one_out import Rows, times_graph
 
 
-def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array, Info]:
+def class_reconstruction(X: Array, classes: Classes, lam: Array, gain: Array) -> tuple[Array, Info]:
     """W_c X and its report, in memory linear in n once n is a few times d.
 
     The ridge graph is Wᵢⱼ = sᵢ qᵢ·qⱼ, so row i is sᵢ (qᵢ Σⱼ qⱼᵀxⱼ − ‖qᵢ‖² xᵢ), summed over the
@@ -28,7 +28,7 @@ def class_reconstruction(X: Array, classes: Classes, lam: Array) -> tuple[Array,
     def product(Q: Array) -> Array:
         return _class_product(Q, X, classes) - jnp.sum(Q * Q, axis=1)[:, None] * X
 
-    return times_graph(X, lam, product, by_rows)
+    return times_graph(X, lam, product, by_rows, gain)
 
 
 def _class_product(Q: Array, X: Array, classes: Classes) -> Array:

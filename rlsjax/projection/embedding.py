@@ -108,7 +108,7 @@ def _whiten(compact: Scatter, noise: Array, ridge: Array, n: int) -> tuple[Array
     G = compact.matrix + jnp.diag(added)
 
     def from_noise(U: Array) -> Array:
-        return rough_norm(noise[:, None] * U) * min(1, len(G) / n) ** 0.5
+        return 2 * rough_norm(noise[:, None] * U) * min(1, len(G) / n) ** 0.5
 
     def by_svd(_: Any) -> tuple[Array, Array, Array]:
         rows = lax.stop_gradient(compact.factor())
@@ -175,7 +175,7 @@ def fit_embedding(
     return model._replace(info=unless_empty(graph, model.info))
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True)
 def transform(model: Projection, X: Matrix) -> Array:
     """Scale X as the model's training data was, subtract its mean and project: (n, d) → (n, k)."""
     d = len(model.mean) if model.kernel is None else model.kernel.samples.shape[1]

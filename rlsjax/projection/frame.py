@@ -22,7 +22,7 @@ from rlsjax.core.least_squares import stacked_qr
 from rlsjax.core.linalg import column_norms, divide, epsilon, extremes, gram, rough_norm, summaries
 from rlsjax.core.memory import per_device, reserve
 from rlsjax.core.neighbours import nearest
-from rlsjax.core.scaling import Normalize, Scaled, Scaling, fit_scaling, from_origin
+from rlsjax.core.scaling import Normalize, Scaled, Scaling, as_points, fit_scaling
 
 
 class Frame(NamedTuple):
@@ -68,8 +68,7 @@ class Frame(NamedTuple):
         if self.basis is not None and self.factor is None:
             return nearest(self.centred, k, **among)
         by_rows, factors, origin, _ = self.scaling
-        points = from_origin(X, jnp.where(by_rows, origin, 0), by_rows, normalize == "rows")
-        return nearest(points, k, factors, **among)
+        return nearest(as_points(X, origin, by_rows, normalize == "rows"), k, factors, **among)
 
 
 def check_size(X: Array, n_pca: int | None) -> None:

@@ -108,7 +108,8 @@ def _solve(
 ) -> Projection:
     frame, classes, between, within_scatter, info = prepared
     k = component_count(n_components, frame, len(classes.sizes))
-    reconstruction, coding = class_reconstruction(frame.Z, classes, lam)
+    gain = jnp.maximum((3 * lax.stop_gradient(shrinkage) + 1e-4) ** -0.5, 1)
+    reconstruction, coding = class_reconstruction(frame.Z, classes, lam, gain)
     residual = scatter(frame.Z - reconstruction, frame.coding_noise)
     within = Scatter(within_scatter, lambda: within_factor(frame.centred, classes), frame.noise)
     return embed(frame, between, _mix(residual, within, fisher), k, shrinkage, [info, coding])

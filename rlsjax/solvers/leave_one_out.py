@@ -26,7 +26,11 @@ class Rows(NamedTuple):
 
 
 def times_graph(
-    X: Array, lam: Array, product: Callable[[Array], Array], by_rows: Callable[[Rows], Array]
+    X: Array,
+    lam: Array,
+    product: Callable[[Array], Array],
+    by_rows: Callable[[Rows], Array],
+    gain: Array | float = 1,
 ) -> tuple[Array, Info]:
     """A linear function of each row of W, and its report.
 
@@ -36,10 +40,11 @@ def times_graph(
         product: Applies the function to QQᵀ without its diagonal, given Q. For n ≤ d, Q is upper
             triangular.
         by_rows: Applies it to some rows that are given in full.
+        gain: How much the caller will magnify the result's rounding.
     """
     if len(X) > X.shape[1]:
-        return _tall(X, lam, lambda factors: product(factors.Q), by_rows)
-    factors, error = ridge_factors(X.T, lam, _wide_sample, with_q=False)
+        return _tall(X, lam, lambda factors: product(factors.Q), by_rows, gain)
+    factors, error = ridge_factors(X.T, lam, _wide_sample, with_q=False, atoms=True)
     return -product(factors.U) / jnp.sum(factors.U**2, axis=1)[:, None], closed_form(error)
 
 
@@ -61,10 +66,15 @@ def _wide_sample(factors: Factors) -> Array:
 
 
 def _tall(
-    X: Array, lam: Array, numerator: Callable[[Factors], Array], by_rows: Callable[[Rows], Array]
+    X: Array,
+    lam: Array,
+    numerator: Callable[[Factors], Array],
+    by_rows: Callable[[Rows], Array],
+    gain: Array | float = 1,
 ) -> tuple[Array, Info]:
     """`numerator` over 1 − Hᵢᵢ, but for the rows in which that difference has lost its digits."""
-    factors, error = ridge_factors(X, lam, lambda f: f.Q @ (f.Q.T @ probes((len(X), 8), X)))
+    sample = probes((len(X), 8), X)
+    factors, error = ridge_factors(X, lam, lambda f: f.Q @ (f.Q.T @ sample), gain=gain)
     leverage = jnp.sum(factors.Q**2, axis=1)
     slack = jnp.maximum(1 - leverage, epsilon(X))
     result = numerator(factors) / slack[:, None]
@@ -85,7 +95,7 @@ def _tall(
         rows, error = measured(solve, lambda rows: rows, X)
         return carry[0].at[index].set(rows), error
 
-    mended, left = fallback(loss > tolerated(X), mend, (lax.stop_gradient(result), loss))
+    mended, left = fallback(gain * loss > tolerated(X), mend, (lax.stop_gradient(result), loss))
     result = with_derivative_of(no_derivative_if(loss > 0.1, result), mended)
     return result, closed_form(jnp.maximum(error, left))
 

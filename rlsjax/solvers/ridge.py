@@ -113,7 +113,8 @@ def ridge_operator(dictionary: Array, lam: Array, X: Array) -> tuple[Array, Arra
         left, right = operator(factors)
         return (X[:: -(-len(X) // 128)] @ left) @ right
 
-    factors, error = ridge_factors(dictionary.T if few_atoms else dictionary, lam, some_codes)
+    A = dictionary.T if few_atoms else dictionary
+    factors, error = ridge_factors(A, lam, some_codes, atoms=few_atoms)
     return *operator(factors), error
 
 

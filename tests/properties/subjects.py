@@ -124,6 +124,12 @@ def has_near_ties(X):
     return np.any((steps > 0) & (steps < 3e-7 * nearest[:, 1:]))
 
 
+def cuts_a_tie(X, k):
+    """Whether the k-th principal variance equals the next, which leaves the subspace arbitrary."""
+    sigma = np.linalg.svd(np.float64(X) - np.float64(X).mean(axis=0), compute_uv=False)
+    return sigma[k - 1] - sigma[k] < 1e-5 * sigma[k]
+
+
 ON_NEIGHBOURS = (rlsjax.fit_lpp, rlsjax.fit_npe, rlsjax.fit_udp, rlsjax.fit_mfa)
 
 
@@ -144,6 +150,8 @@ def projection(fn, **options):
             and fn in ON_NEIGHBOURS
             and has_near_ties(example.X)
         ):
+            return 0
+        if "n_pca" in options and cuts_a_tie(example.X, options["n_pca"]):
             return 0
         return relative(*((values, Z * values @ Z.T) for values, Z in (a, b)))
 
@@ -227,7 +235,10 @@ def clusters(X, new, y, strength):
 
 
 def extra_inertia(a, b, example):
+    """Over float64's. Tied distances may lead to another local minimum, which it must then be."""
     X = np.float64(example.X)
+    if has_near_ties(X):
+        b = cdist(X, [X[a == c].mean(axis=0) for c in set(a)]).argmin(axis=1)
     ours, other = (sum(X[z == c].var(0).sum() * np.sum(z == c) for c in set(z)) for z in (a, b))
     return 1 - other / ours
 
