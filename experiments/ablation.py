@@ -14,11 +14,11 @@ from experiments import data
 from experiments.clustering import COUNTS, N_STARTS, chance_scores, cluster_scores, ranking_scores
 from experiments.tables import markdown, save
 from rlsjax import lasso_graph, lrr_graph, lrsp_graph
-from rlsjax.core.scaling import unit_columns
+from rlsjax.blocks.ranking import Selection
+from rlsjax.blocks.scaling import unit_columns
 from rlsjax.graphs import neighbor_graph
 from rlsjax.selection.ggefs import prepare_ggefs, solve_ggefs
 from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
-from rlsjax.selection.ranking import Selection
 
 
 def variants(X: np.ndarray, k: int) -> dict[str, Selection]:

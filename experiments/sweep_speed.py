@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from experiments import data
 from experiments.tables import markdown, save
 from rlsjax import fit_rlsdp, nn_accuracy, transform
-from rlsjax.core.scaling import Normalize
+from rlsjax.blocks.scaling import Normalize
 from rlsjax.sweeps import sweep
 
 GRID = {

@@ -1,5 +1,10 @@
 """Certified JAX solvers for representation-based dimensionality reduction."""
 
+from rlsjax._backend.memory import memory_limit
+from rlsjax._backend.strategy import strategy
+from rlsjax.blocks.embedding import Projection, fit_embedding
+from rlsjax.blocks.info import Code, ConvergenceWarning, History, Info, Status
+from rlsjax.blocks.ranking import Selection
 from rlsjax.classify import (
     crc_classify,
     kernel_ridge_classify,
@@ -8,13 +13,10 @@ from rlsjax.classify import (
     src_concentration,
 )
 from rlsjax.cluster import Clustering, kmeans, spectral_cluster
-from rlsjax.core.info import ConvergenceWarning, History, Info, Status
-from rlsjax.core.strategy import strategy
 from rlsjax.graphs import neighbor_graph
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
 from rlsjax.models import load_model, save_model, transform
 from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
-from rlsjax.projection.embedding import Projection, fit_embedding
 from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
 from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
 from rlsjax.projection.rlsdp import fit_rlsdp, prepare_rlsdp, solve_rlsdp
@@ -23,14 +25,13 @@ from rlsjax.selection.gloss import fit_gloss
 from rlsjax.selection.mcfs import fit_mcfs
 from rlsjax.selection.ndfs import fit_ndfs
 from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
-from rlsjax.selection.ranking import Selection
 from rlsjax.selection.rfs import fit_rfs
 from rlsjax.selection.simple import fit_laplacian_score, fit_random, fit_variance
 from rlsjax.selection.udfs import fit_udfs
 from rlsjax.solvers.l2p import l2p_regression
 from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
 from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
-from rlsjax.solvers.ridge import Code, ridge_code, ridge_graph
+from rlsjax.solvers.ridge import ridge_code, ridge_graph
 from rlsjax.sweeps import read_sweep, sweep
 from rlsjax.tune import selection_frequency, tune_rlsdp
 
@@ -82,6 +83,7 @@ __all__ = [
     "lrr_graph",
     "lrsp_graph",
     "lrsp_path",
+    "memory_limit",
     "neighbor_graph",
     "nmi",
     "nn_accuracy",

@@ -7,30 +7,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.cholesky import backward, cholesky, forward
-from rlsjax.core.classes import Classes, encode, one_hot, tile_by_class
-from rlsjax.core.entry import entry
-from rlsjax.core.info import (
-    Info,
-    Labels,
-    Matrix,
-    Scalar,
-    Status,
-    closed_form,
-    flag,
-    imprecise,
-    merge,
-    supported,
+from rlsjax.blocks.classes import Classes, encode, one_hot, tile_by_class
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Code, Info, Status, closed_form, flag, imprecise, merge, supported
+from rlsjax.blocks.kernels import Kernel, fit_kernel, kernel_values
+from rlsjax.blocks.linalg import (
+    add_diagonal,
+    backward,
+    cholesky,
+    divide,
+    epsilon,
+    forward,
+    inverse_peak,
+    ridge_solve,
+    root,
+    row_norms,
+    typical,
 )
-from rlsjax.core.least_squares import ridge_solve
-from rlsjax.core.linalg import add_diagonal, divide, epsilon, inverse_peak, root, row_norms, typical
-from rlsjax.core.loop import map_rows
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.neighbours import block_rows
-from rlsjax.core.scaling import Normalize, apply_scaling, centre, fit_scaling, unit_rows
-from rlsjax.projection.kernel_map import Kernel, fit_kernel, kernel_values
+from rlsjax.blocks.loop import block_rows, map_rows
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    NonNegative,
+    Positive,
+    Samples,
+    StepLimit,
+    TrainingLabels,
+    TrainingSamples,
+)
+from rlsjax.blocks.scaling import Normalize, apply_scaling, centre, fit_scaling, unit_rows
 from rlsjax.solvers.lasso import sensitivity, solve_lasso
-from rlsjax.solvers.ridge import Code, ridge_operator
+from rlsjax.solvers.ridge import ridge_operator
 
 _SILENT = "every code is zero. Lower lam, or check that the training samples are not zero"
 
@@ -57,14 +64,14 @@ class Concentration(NamedTuple):
 
 @entry(defers=True, degenerate=_SILENT)
 def src_classify(
-    X: Matrix,
-    X_train: Matrix,
-    y_train: Labels,
+    X: Samples,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
     *,
-    n_classes: int | None = None,
-    lam: Scalar = 1e-2,
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
+    n_classes: ClassCount = None,
+    lam: NonNegative = 1e-2,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
 ) -> Classification:
     """Sparse representation classification (Wright et al. 2009).
 
@@ -87,14 +94,14 @@ def src_classify(
 
 @entry(defers=True, degenerate=_SILENT)
 def src_concentration(
-    X: Matrix,
-    X_train: Matrix,
-    y_train: Labels,
+    X: Samples,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
     *,
-    n_classes: int | None = None,
-    lam: Scalar = 1e-2,
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
+    n_classes: ClassCount = None,
+    lam: NonNegative = 1e-2,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
 ) -> Concentration:
     """SRC's labels with the sparsity concentration index, for rejecting unknown classes.
 
@@ -111,12 +118,12 @@ def src_concentration(
 
 @entry(defers=True, degenerate=_SILENT)
 def crc_classify(
-    X: Matrix,
-    X_train: Matrix,
-    y_train: Labels,
+    X: Samples,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
     *,
-    n_classes: int | None = None,
-    lam: Scalar = 1e-3,
+    n_classes: ClassCount = None,
+    lam: NonNegative = 1e-3,
     rule: Literal["ratio", "residual"] = "ratio",
 ) -> Classification:
     """Collaborative representation classification (Zhang, Yang and Feng 2011).
@@ -133,7 +140,6 @@ def crc_classify(
         rule: "residual" scores class c by ‖x − δ_c(w)D‖, where δ_c keeps that class's entries.
             "ratio" divides this by ‖δ_c(w)‖, and gives the largest float where that is zero.
     """
-    _reserve(X, X_train, n_classes)
     classes, D = encode(y_train, n_classes), unit_rows(X_train)
     left, right, error = ridge_operator(D, lam, unit_rows(X))
     atoms = _group(D, classes)
@@ -153,12 +159,12 @@ def crc_classify(
 
 @entry(defers=True)
 def ridge_classify(
-    X: Matrix,
-    X_train: Matrix,
-    y_train: Labels,
+    X: Samples,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
     *,
-    n_classes: int | None = None,
-    lam: Scalar = None,
+    n_classes: ClassCount = None,
+    lam: NonNegative = None,
     normalize: Normalize = None,
 ) -> Classification:
     """Ridge regression onto class indicators Y: min ‖DW + b − Y‖² + λ‖W‖², with b free.
@@ -175,7 +181,6 @@ def ridge_classify(
             outlier nor a feature in large units inflates. On scaled samples it is 0.01 by default.
         normalize: None leaves the samples as they are. The others are as in `fit_embedding`.
     """
-    _reserve(X, X_train, n_classes)
     classes, (m, d) = encode(y_train, n_classes), X_train.shape
     scaled = fit_scaling(X_train, normalize, unit_rms=normalize is not None)
     unit = inverse_peak(scaled.centred)  # so that no square overflows
@@ -193,15 +198,15 @@ def ridge_classify(
 
 @entry()
 def kernel_ridge_classify(
-    X: Matrix,
-    X_train: Matrix,
-    y_train: Labels,
+    X: Samples,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
     *,
-    n_classes: int | None = None,
-    lam: Scalar = 1e-2,
+    n_classes: ClassCount = None,
+    lam: NonNegative = 1e-2,
     kernel: Kernel = "rbf",
-    width: Scalar = 1,
-    degree: int = 2,
+    width: Positive = 1,
+    degree: Count = 2,
     normalize: Normalize = "auto",
 ) -> Classification:
     """Kernel ridge regression onto class indicators Y, without an intercept.
@@ -210,7 +215,6 @@ def kernel_ridge_classify(
     `kernel`, `width` and `degree` are as in `fit_kernel_pca`; `normalize` as in `fit_embedding`,
     and the rest as in `ridge_classify`.
     """
-    _reserve(X, X_train, n_classes)
     classes = encode(y_train, n_classes)
     K, fitted, info = fit_kernel(X_train, kernel, width, degree, normalize)
     G, Y = add_diagonal(K, lam), one_hot(classes, X)
@@ -225,7 +229,6 @@ def _sparse_evidence(
     X: Array, X_train: Array, classes: Classes, lam: Array, tol: Array | None, max_iter: Array
 ) -> tuple[Array, Array, Info]:
     """Each class's residual and l1 mass in the lasso codes, both (n, c), and the report."""
-    _reserve(X, X_train, len(classes.sizes))
     D = unit_rows(X_train)
     atoms = _group(D, classes)
 
@@ -304,10 +307,3 @@ def _unless_silent(X: Array, codes: Array, info: Info) -> Info:
 
 def _largest(like: Array) -> Array:
     return jnp.asarray(jnp.finfo(like.dtype).max, like.dtype)
-
-
-def _reserve(X: Array, X_train: Array, n_classes: int | None) -> None:
-    (n, d), m = X.shape, len(X_train)
-    count = per_device(2 * n * d + 3 * n * (n_classes or 1)) + 6 * m * d + 3 * min(m, d) ** 2
-    job = f"Classifying {n:,} samples by {m:,} of {d:,} features"
-    reserve(count, X.dtype, job, "classify in batches, or use fewer training samples or features")

@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.branches import when
-from rlsjax.core.checks import at_most, check_shape
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar, Status, flag
-from rlsjax.core.linalg import divide
-from rlsjax.core.loop import Progress, iterate
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.neighbours import closest_centred, rounding, squared_distances
-from rlsjax.core.scaling import inner_point, inverse_rms, unit_rows
-from rlsjax.graphs import affinity, spectral_embedding
+from rlsjax.blocks.checks import at_most, check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import affinity, spectral_embedding
+from rlsjax.blocks.info import Info, Status, flag
+from rlsjax.blocks.linalg import divide
+from rlsjax.blocks.loop import Progress, iterate, when
+from rlsjax.blocks.neighbours import closest_centred, rounding, squared_distances
+from rlsjax.blocks.roles import Adjacency, Count, RowCount, Samples, StepLimit
+from rlsjax.blocks.scaling import inner_point, inverse_rms, unit_rows
 
 
 class Clustering(NamedTuple):
@@ -29,12 +28,12 @@ class Clustering(NamedTuple):
 
 @entry()
 def kmeans(
-    X: Matrix,
+    X: Samples,
     *,
-    n_clusters: int,
+    n_clusters: RowCount,
     key: Array | None = None,
-    n_init: int = 10,
-    max_iter: Scalar = 300,
+    n_init: Count = 10,
+    max_iter: StepLimit = 300,
 ) -> Clustering:
     """Lloyd's algorithm from greedy k-means++ seeds, until no sample changes cluster.
 
@@ -47,7 +46,6 @@ def kmeans(
     """
     n = len(X)
     at_most("n_clusters", n_clusters, n, f"{n} sample(s)")
-    reserve(per_device(4 * n * n_clusters), X.dtype, "k-means", "use fewer clusters")
     origin = inner_point(X)[None, :]
     factor = inverse_rms(X - origin)
     Z = (X - origin) * factor
@@ -103,7 +101,7 @@ def _seeds(Z: Array, k: int, key: Array) -> Array:
 
 @entry(degenerate="the graph has no edge")
 def spectral_cluster(
-    graph: Matrix, *, n_clusters: int, key: Array | None = None, n_init: int = 10
+    graph: Adjacency, *, n_clusters: RowCount, key: Array | None = None, n_init: Count = 10
 ) -> Clustering:
     """Cluster the samples of a graph by normalised cut (Ng, Jordan and Weiss 2001).
 
@@ -119,7 +117,6 @@ def spectral_cluster(
     n = len(graph)
     check_shape("graph", graph, (n, n))
     at_most("n_clusters", n_clusters, n, f"{n} sample(s)")
-    reserve(6 * n * n, graph.dtype, f"Spectral clustering of {n:,} samples")
     embedding = unit_rows(spectral_embedding(affinity(graph), n_clusters))
     result = kmeans(embedding, n_clusters=n_clusters, key=key, n_init=n_init)
     return result._replace(info=flag(result.info, ~graph.any(), Status.DEGENERATE))

@@ -1,109 +1,35 @@
-"""Neighbour graphs, and the operators that turn any graph into a scatter."""
+"""The nearest-neighbour graph."""
 
-from typing import Literal, NamedTuple, TypeAlias
-
-import jax.numpy as jnp
-from jax import Array
-
-from rlsjax.core.eigen import eigh
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Matrix, Scalar, exact
-from rlsjax.core.linalg import divide, root
-from rlsjax.core.memory import reserve
-from rlsjax.core.neighbours import nearest
-from rlsjax.solvers.ridge import Code
-
-Structure: TypeAlias = Literal["reconstruction", "laplacian"]
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import heat_edges
+from rlsjax.blocks.info import Code, exact
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.roles import Mask, NeighbourCount, Positive, Samples
 
 
-class Edges(NamedTuple):
-    """A sparse graph: sample i links to `index[i, :]` with `weights[i, :]`, both (n, k)."""
-
-    index: Array  # type: ignore[assignment]
-    weights: Array
-
-    def dense(self) -> Array:
-        """The (n, n) matrix."""
-        n = len(self.index)
-        reserve(3 * n * n, self.weights.dtype, f"A dense graph of {n:,} samples")
-        rows = jnp.arange(n)[:, None]
-        return jnp.zeros((n, n), self.weights.dtype).at[rows, self.index].add(self.weights)
-
-    def degrees(self) -> Array:
-        """Row sums of the symmetric graph W + Wᵀ."""
-        return self.weights.sum(axis=1).at[self.index].add(self.weights)
-
-    def differences(self, X: Array) -> Array:
-        """√wᵢⱼ (xᵢ − xⱼ) for each edge: a factor of XᵀLX, with L the Laplacian of W + Wᵀ."""
-        reserve(2 * self.index.size * X.shape[1], X.dtype, "These edges", "use fewer neighbours")
-        scaled = (X[:, None, :] - X[self.index]) * root(self.weights)[:, :, None]
-        return scaled.reshape(-1, X.shape[1])
-
-    def spread(self, X: Array) -> Array:
-        """(W + Wᵀ)X."""
-        inward = self.weights[:, :, None] * X[:, None, :]
-        return jnp.einsum("nk,nkd->nd", self.weights, X[self.index]).at[self.index].add(inward)
-
-    def mutual(self) -> Array:
-        """Which edges also run the other way."""
-        back = self.index[self.index] == jnp.arange(len(self.index))[:, None, None]
-        return (back & (self.weights[self.index] != 0)).any(axis=2)
-
-    def undirected(self) -> "Edges":
-        """Halve mutual edges, so that W + Wᵀ links a pair once if either chose the other."""
-        return self._replace(weights=jnp.where(self.mutual(), self.weights / 2, self.weights))
-
-
-def heat_edges(index: Array, squares: Array, width: Array | float) -> Edges:
-    """The undirected graph of `nearest`, weighted by exp(−d² / (width · mean d² of its edges))."""
-    weights = jnp.exp(-divide(squares, width * squares.mean()))
-    return Edges(index, jnp.maximum(weights, 1e-30)).undirected()  # so that no degree is zero
-
-
-@entry()
-def neighbor_graph(X: Matrix, *, n_neighbors: int = 5, width: Scalar = 1) -> Code:
+@entry(differentiable=True)
+def neighbor_graph(
+    X: Samples, *, n_neighbors: NeighbourCount = 5, width: Positive = 1, mask: Mask = None
+) -> Code:
     """The symmetric nearest-neighbour graph with heat-kernel weights.
 
     Args:
         X: (n, d) samples.
         n_neighbors: A pair is linked if either is among the other's this many nearest.
         width: The kernel is exp(−‖xᵢ − xⱼ‖² / t), with t this multiple of the mean over links.
+        mask: (n,) True for the rows that take part. The others get no link.
 
     Returns:
         `weights` (n, n) and `info`.
+
+    Example:
+        >>> graph = neighbor_graph([[0], [1], [5], [6]], n_neighbors=1)
+        >>> (graph.weights > 0).sum(axis=1).tolist()
+        [1, 1, 1, 1]
+
+    Reference:
+        M. Belkin and P. Niyogi, "Laplacian eigenmaps for dimensionality reduction and data
+        representation", Neural Computation 15(6), 1373–1396, 2003.
     """
-    W = heat_edges(*nearest(X, n_neighbors), width).dense()
+    W = heat_edges(*nearest(X, n_neighbors, mask=mask), width, mask).dense()
     return Code(W + W.T, exact(X))
-
-
-def affinity(V: Array) -> Array:
-    """(|V| + |V|ᵀ)/2."""
-    return (jnp.abs(V) + jnp.abs(V).T) / 2
-
-
-def structure_matrix(
-    Z: Array, V: Array, structure: Structure, landmarks: Array | None = None
-) -> Array:
-    """ZᵀLZ, where L is (I − V)ᵀ(I − V) or the Laplacian of V's affinity at mean degree 1.
-
-    V's columns refer to the rows `landmarks` of Z, or to all of them.
-    """
-    atoms = Z if landmarks is None else Z[landmarks]
-    if structure == "reconstruction":
-        residual = Z - V @ atoms
-        return residual.T @ residual
-    A = jnp.abs(V) * divide(len(Z) / 2, jnp.abs(V).sum())
-    cross = Z.T @ (A @ atoms)
-    degree = (Z.T * A.sum(axis=1)[None, :]) @ Z + (atoms.T * A.sum(axis=0)[None, :]) @ atoms
-    return degree - cross - cross.T
-
-
-def spectral_embedding(A: Array, k: int, skip_constant: bool = False) -> Array:
-    """The top k eigenvectors of D^(−1/2) A D^(−1/2), as columns. Isolated samples get zero rows."""
-    degree = root(A.sum(axis=1))
-    scale = divide(1, degree)
-    normalised = A * scale[:, None] * scale[None, :]
-    if skip_constant:  # by deflation: a disconnected graph has several eigenvalues of 1
-        normalised -= 2 * divide(jnp.outer(degree, degree), degree @ degree)
-    vectors = eigh(normalised)[1][:, :k]
-    return jnp.where(degree[:, None] > 0, vectors, 0)

@@ -6,14 +6,21 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlsjax.core.branches import spoil
-from rlsjax.core.classes import encode
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix
-from rlsjax.core.linalg import divide, root
-from rlsjax.core.memory import reserve
-from rlsjax.core.neighbours import closest
-from rlsjax.core.scaling import as_points, from_origin, inner_point, inverse_rms
+from rlsjax.blocks.classes import encode
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.linalg import divide, root
+from rlsjax.blocks.loop import spoil
+from rlsjax.blocks.neighbours import closest
+from rlsjax.blocks.roles import (
+    ClassCount,
+    ClusterCount,
+    ClusterLabels,
+    Labels,
+    Samples,
+    TrainingLabels,
+    TrainingSamples,
+)
+from rlsjax.blocks.scaling import as_points, from_origin, inner_point, inverse_rms
 
 Metric: TypeAlias = Literal["cosine", "euclidean"]
 
@@ -33,7 +40,12 @@ def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
 
 @entry(defers=True)
 def nn_accuracy(
-    X: Matrix, y: Labels, X_train: Matrix, y_train: Labels, *, metric: Metric = "cosine"
+    X: Samples,
+    y: Labels,
+    X_train: TrainingSamples,
+    y_train: TrainingLabels,
+    *,
+    metric: Metric = "cosine",
 ) -> Array:
     """The share of samples X whose nearest training sample has their label y.
 
@@ -53,13 +65,16 @@ def nn_accuracy(
 def _contingency(y: Array, labels: Array, n_classes: int | None, n_clusters: int | None) -> Array:
     classes, clusters = encode(y, n_classes), encode(labels, n_clusters)
     shape = len(classes.sizes), len(clusters.sizes)
-    reserve(4 * shape[0] * shape[1], float, "This contingency table", "check the labels")
     return jnp.zeros(shape, float).at[classes.index, clusters.index].add(1)
 
 
 @entry()
 def clustering_accuracy(
-    y: Labels, labels: Labels, *, n_classes: int | None = None, n_clusters: int | None = None
+    y: Labels,
+    labels: ClusterLabels,
+    *,
+    n_classes: ClassCount = None,
+    n_clusters: ClusterCount = None,
 ) -> Array:
     """The share of samples that the best one-to-one matching of clusters to classes gets right.
 
@@ -76,10 +91,10 @@ def clustering_accuracy(
 @entry()
 def nmi(
     y: Labels,
-    labels: Labels,
+    labels: ClusterLabels,
     *,
-    n_classes: int | None = None,
-    n_clusters: int | None = None,
+    n_classes: ClassCount = None,
+    n_clusters: ClusterCount = None,
     normalizer: Literal["arithmetic", "geometric", "max", "min"] = "arithmetic",
 ) -> Array:
     """Mutual information, divided by this mean of the two entropies; 1 if both are zero.

@@ -10,12 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlsjax.core import checks
-from rlsjax.core.arrays import on_host
-from rlsjax.core.info import Matrix
-from rlsjax.projection import embedding
-from rlsjax.projection.embedding import Projection
-from rlsjax.selection.ranking import Selection
+from rlsjax._backend.arrays import on_host
+from rlsjax.blocks import checks, embedding
+from rlsjax.blocks.embedding import Projection
+from rlsjax.blocks.ranking import Selection
 from rlsjax.store import files
 
 FORMAT, VERSION = "rlsjax-model", 1
@@ -23,7 +21,7 @@ _KINDS: dict[str, Any] = {"Projection": Projection, "Selection": Selection}
 ADVICE = "Copy it again, or fit the model again."
 
 
-def transform(model: Projection | Selection, X: Matrix, n_features: int | None = None) -> Any:
+def transform(model: Projection | Selection, X: Any, n_features: int | None = None) -> Any:
     """Apply a fitted model to samples: (n, d) → (n, k).
 
     A `Projection` scales X as its training data was, subtracts its mean and projects. A `Selection`
@@ -49,7 +47,7 @@ def _selected(model: Selection, X: Any, n_features: int | None) -> Any:
     if X.shape[1] != d:
         raise ValueError(f"X has shape {X.shape}, but the model was fitted on {d} features.")
     if checks.is_direct(X):
-        checks.raise_on_bad_values({"X": X})
+        checks.check_finite("X", X)
     if not traced and np.asarray(model.order).min() < 0:
         raise ValueError("This selection's fit failed, so it ranks nothing; see its info.status.")
     if n_features is None:

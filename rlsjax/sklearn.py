@@ -25,8 +25,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import rlsjax
-from rlsjax.core.checks import as_count, at_most
-from rlsjax.core.strategy import platform
+from rlsjax._backend.strategy import platform
+from rlsjax.blocks.checks import as_count, at_most
 
 _NUMERIC = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 

@@ -9,20 +9,31 @@ import numpy as np
 import optax
 from jax import Array
 
-from rlsjax.core.arrays import on_host
-from rlsjax.core.checks import at_most, count_distinct, is_traced
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, flag, merge
-from rlsjax.core.loop import lane_by_lane, map_rows, repeat
-from rlsjax.core.neighbours import block_rows, squared_distances
-from rlsjax.core.scaling import Normalize, varies
-from rlsjax.graphs import Structure
+from rlsjax._backend.arrays import on_host
+from rlsjax.blocks.checks import at_most, count_distinct, is_traced
+from rlsjax.blocks.embedding import Projection
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.info import Info, Status, flag, merge
+from rlsjax.blocks.loop import block_rows, lane_by_lane, map_rows, repeat
+from rlsjax.blocks.neighbours import squared_distances
+from rlsjax.blocks.ranking import Rank, Selection
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Exponent,
+    Labels,
+    NonNegative,
+    Positive,
+    RowCount,
+    Samples,
+    Share,
+)
+from rlsjax.blocks.scaling import Normalize, varies
 from rlsjax.metrics import Metric, comparable
-from rlsjax.projection.embedding import Projection
 from rlsjax.projection.equalized import in_coordinates, prepare_equalized
 from rlsjax.projection.rlsdp import PreparedRLSDP, solve_rlsdp
 from rlsjax.selection.ggefs import fit_ggefs
-from rlsjax.selection.ranking import Selection, fill_components
 from rlsjax.sweeps import sweep
 
 GRID = {
@@ -68,22 +79,22 @@ def _require_a_pair(args: dict[str, Any]) -> None:
         )
 
 
-@entry(min_classes=2, fill=_require_a_pair)
+@entry(min_classes=2, check=_require_a_pair)
 def tune_rlsdp(
-    X: Matrix,
+    X: Samples,
     y: Labels,
     *,
-    n_classes: int | None = None,
+    n_classes: ClassCount = None,
     key: Array | None = None,
-    n_components: int | None = None,
-    lam: Scalar = None,
-    shrinkage: Scalar = None,
-    fisher: Scalar = None,
+    n_components: Count | None = None,
+    lam: NonNegative = None,
+    shrinkage: NonNegative = None,
+    fisher: Share = None,
     equalize: bool = True,
     refine: bool = False,
-    n_folds: int | None = None,
+    n_folds: RowCount | None = None,
     metric: Metric = "cosine",
-    n_pca: int | None = None,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Tuned:
     """Fit RLSDP with the `lam`, `shrinkage` and `fisher` that cross-validate best.
@@ -220,30 +231,29 @@ def _refine(
     return settings(logits), cross_validate(settings(logits))
 
 
-def _fill_frequency(args: dict[str, Any]) -> None:
+def _check_features(args: dict[str, Any]) -> None:
     if args["n_features"] is None:
         raise ValueError("Pass n_features: how many of each ranking's features count as selected.")
     if not is_traced(args["n_features"]):
         d = args["X"].shape[1]
         at_most("n_features", int(np.nan_to_num(args["n_features"])), d, f"{d} feature(s)")
-    fill_components(args)
 
 
-@entry(fill=_fill_frequency)
+@entry(check=_check_features)
 def selection_frequency(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_features: Scalar,
-    n_components: int | None = None,
-    n_subsamples: int = 20,
-    n_samples: int | None = None,
+    n_features: Positive,
+    n_components: Rank = None,
+    n_subsamples: Count = 20,
+    n_samples: RowCount | None = None,
     key: Array | None = None,
-    alpha: Scalar = 0.3,
-    beta: Scalar = 1,
-    p: Scalar = 0.5,
+    alpha: NonNegative = 0.3,
+    beta: NonNegative = 1,
+    p: Exponent = 0.5,
     structure: Structure = "reconstruction",
-    n_landmarks: int | None = None,
+    n_landmarks: RowCount | None = None,
 ) -> Selection:
     """Rank features by how often GGEFS puts them in its top `n_features` on random subsamples.
 

@@ -9,6 +9,7 @@ from sklearn.linear_model import Lasso, Ridge
 
 from experiments.data import unit_rows
 from rlsjax import ConvergenceWarning, Status
+from rlsjax.blocks.loop import block_rows
 from rlsjax.classify import (
     crc_classify,
     kernel_ridge_classify,
@@ -16,7 +17,6 @@ from rlsjax.classify import (
     src_classify,
     src_concentration,
 )
-from rlsjax.core.neighbours import block_rows
 from rlsjax.projection.classical import fit_pca
 
 LABELS = np.array([-1, 3, 7])

@@ -9,10 +9,10 @@ import pytest
 
 import rlsjax
 from rlsjax import Status
-from rlsjax.core.checks import SETTINGS
+from rlsjax.blocks.roles import Setting
 from tests.strategies import labelled
 
-ON_THE_HOST = ("sweep", "read_sweep", "save_model", "load_model", "strategy")
+ON_THE_HOST = ("sweep", "read_sweep", "save_model", "load_model", "strategy", "memory_limit")
 FUNCTIONS = [
     name
     for name in rlsjax.__all__
@@ -58,13 +58,14 @@ class Case:
         self.settings = {
             key: np.float64(REQUIRED[key] if p.default is p.empty else p.default)
             for key, p in accepted.items()
-            if key in SETTINGS and (p.default is p.empty or isinstance(p.default, int | float))
+            if isinstance(getattr(self.function, "roles", {}).get(key), Setting)
+            and (p.default is p.empty or isinstance(p.default, int | float))
         }
         if name == "lrr_graph":  # at the default its noise is zero, and only rounding to compare
             self.settings["lam"] = np.float64(0.3)
         positional = inspect.signature(self.prepare or self.function).parameters.values()
         self.arrays = [p.name for p in positional if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self.arrays = [name for name in self.arrays if name not in SETTINGS]
+        self.arrays = [name for name in self.arrays if name != "n_features"]
 
     def data(self, seed):
         return {name: sample(name, seed) for name in self.arrays}

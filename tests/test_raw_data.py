@@ -220,5 +220,5 @@ def test_auto_takes_rows_for_images_and_columns_where_units_or_offsets_differ():
 @pytest.mark.parametrize("name", ["ORL", "Yale", "YaleB"])
 def test_auto_takes_rows_for_faces(real, name):
     X, _ = real.dataset(name)
-    choose = jax.jit(rlsjax.core.scaling.prefers_rows)
+    choose = jax.jit(rlsjax.blocks.scaling.prefers_rows)
     assert all(choose(X[rows]) for rows in real.splits(name, 10 if name == "YaleB" else 5)[0])

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 from rlsjax import Status, ridge_graph
-from rlsjax.core import memory
+from rlsjax._backend import memory
 from rlsjax.sweeps import plan, sweep
 
 A, B, C = [1, 2, 3], [0.5, 0, 4, 8, -1], [10, 20]

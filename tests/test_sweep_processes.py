@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from rlsjax import fit_rlsdp, ridge_graph
-from rlsjax.core import memory
-from rlsjax.core.entry import entry
+from rlsjax._backend import memory
+from rlsjax.blocks.entry import entry
 from rlsjax.sweeps import program, read_sweep, sweep
 from tests.strategies import labelled
 

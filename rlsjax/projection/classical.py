@@ -6,31 +6,45 @@ Arguments that a docstring leaves out are as in `fit_embedding`. Unsupervised me
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.checks import at_most
-from rlsjax.core.cholesky import backward, forward
-from rlsjax.core.classes import Classes, encode
-from rlsjax.core.eigen import leading_directions, noise_along
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, Status, closed_form, flag
-from rlsjax.core.linalg import divide, epsilon, root
-from rlsjax.core.memory import reserve
-from rlsjax.core.scaling import Normalize, fit_scaling
-from rlsjax.graphs import Edges, heat_edges
-from rlsjax.projection.embedding import Projection, component_count, embed, oriented
-from rlsjax.projection.frame import Frame, check_size, make_frame
-from rlsjax.projection.scatters import between_factor, scatter, within_factor
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.classes import Classes, encode
+from rlsjax.blocks.embedding import Projection, component_count, embed, oriented
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import Frame, check_size, make_frame
+from rlsjax.blocks.graphs import Edges, heat_edges
+from rlsjax.blocks.info import Status, closed_form, flag
+from rlsjax.blocks.linalg import (
+    backward,
+    divide,
+    epsilon,
+    forward,
+    leading_directions,
+    noise_along,
+    root,
+)
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Labels,
+    NeighbourCount,
+    NonNegative,
+    Positive,
+    Samples,
+)
+from rlsjax.blocks.scaling import Normalize, fit_scaling
+from rlsjax.blocks.scatters import between_factor, scatter, within_factor
 
 _FISHER_SHRINKAGE = 1e-8  # only so that collinear features, or their rounding, have no effect
 
 
 @entry(defers=True, degenerate="the samples do not differ")
 def fit_pca(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_pca: Count | None = None,
     normalize: Normalize = None,
 ) -> Projection:
     """Principal component analysis: orthonormal directions of largest variance.
@@ -55,13 +69,13 @@ def fit_pca(
 
 @entry(min_classes=2, defers=True)
 def fit_lda(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    shrinkage: Scalar = None,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    shrinkage: NonNegative = None,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """LDA: between-class over within-class scatter (Fisher 1936), with shrinkage (Friedman 1989).
@@ -87,15 +101,15 @@ def fit_lda(
 
 @entry(defers=True)
 def fit_lpp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    width: Scalar = 1,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    width: Positive = 1,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Locality preserving projections (He and Niyogi 2003): maximise pᵀXᵀDXp / pᵀXᵀLXp.
@@ -117,15 +131,15 @@ def fit_lpp(
 
 @entry(defers=True)
 def fit_npe(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    lam: Scalar = 1e-3,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    lam: NonNegative = 1e-3,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Neighbourhood preserving embedding (He et al. 2005): total scatter over that of X − WX.
@@ -140,8 +154,6 @@ def fit_npe(
     frame = make_frame(X, normalize, n_pca)
     k, Z = component_count(n_components, frame), frame.centred
     index, _ = frame.nearest(X, normalize, n_neighbors)
-    size = 3 * index.size * (Z.shape[1] + n_neighbors)
-    reserve(size, X.dtype, "These neighbourhoods", "use fewer neighbours")
     offsets = Z[:, None, :] - Z[index]
     residual = jnp.einsum("nk,nkd->nd", _barycentric_weights(offsets, lam), offsets)
     return embed(frame, Z, scatter(residual), k, shrinkage)
@@ -149,14 +161,14 @@ def fit_npe(
 
 @entry(defers=True)
 def fit_udp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Unsupervised discriminant projection (Yang et al. 2007): non-local over local scatter.
@@ -179,15 +191,15 @@ def fit_udp(
 
 @entry(min_classes=2, defers=True)
 def fit_mfa(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    n_pairs: int = 20,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    n_pairs: Count = 20,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Marginal Fisher analysis (Yan et al. 2007): marginal over same-class neighbour scatter.
@@ -226,9 +238,8 @@ def _marginal_differences(
 ) -> Array:
     """xᵢ − xⱼ for each class's closest outward pairs; zero rows for repeated or missing ones."""
     Z = frame.centred
-    (n, r), k = Z.shape, min(n_pairs, len(Z) - 1)
+    n, k = len(Z), min(n_pairs, len(Z) - 1)
     count = min(len(classes.sizes) * n_pairs, n * k)
-    reserve(8 * n * k + 4 * count * r, Z.dtype, "These marginal pairs", "use fewer pairs")
     # A class's closest pairs are among the k closest of each of its samples.
     index, squares = map(
         jnp.ravel, frame.nearest(X, normalize, k, classes=classes.index, same=False)

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.classes import encode
-from rlsjax.core.linalg import divide
-from rlsjax.core.scaling import Normalize, apply_scaling, fit_scaling, inverse_rms
-from rlsjax.projection.frame import check_size, frame_of
+from rlsjax.blocks.classes import encode
+from rlsjax.blocks.frame import check_size, frame_of
+from rlsjax.blocks.linalg import divide
+from rlsjax.blocks.scaling import Normalize, apply_scaling, fit_scaling, inverse_rms
+from rlsjax.blocks.scatters import within_factor
 from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_in
-from rlsjax.projection.scatters import within_factor
 
 _VARIANCE_FLOOR = 0.05  # as a share of the mean within-class variance
 

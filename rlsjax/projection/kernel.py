@@ -2,27 +2,28 @@
 
 from jax import Array
 
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, imprecise, merge
-from rlsjax.core.linalg import epsilon, row_norms
-from rlsjax.core.scaling import Normalize
+from rlsjax.blocks.embedding import Projection
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Info, imprecise, merge
+from rlsjax.blocks.kernels import Kernel, KernelMap, fit_kernel_map
+from rlsjax.blocks.linalg import epsilon, row_norms
+from rlsjax.blocks.roles import ClassCount, Count, Labels, NonNegative, Positive, Samples, Share
+from rlsjax.blocks.scaling import Normalize
 from rlsjax.projection.classical import fit_lda, fit_pca
-from rlsjax.projection.embedding import Projection
-from rlsjax.projection.kernel_map import Kernel, KernelMap, fit_kernel_map
 from rlsjax.projection.rlsdp import fit_rlsdp
 
 
 @entry(defers=True, degenerate="the samples do not differ")
 def fit_kernel_pca(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
     kernel: Kernel = "rbf",
-    width: Scalar = 1,
-    degree: int = 2,
-    n_pca: int | None = None,
+    width: Positive = 1,
+    degree: Count = 2,
+    n_pca: Count | None = None,
     normalize: Normalize = None,
 ) -> Projection:
     """Kernel PCA (Schölkopf, Smola and Müller 1998): `fit_pca` in the kernel's feature space.
@@ -52,16 +53,16 @@ def fit_kernel_pca(
 
 @entry(min_classes=2, defers=True)
 def fit_kernel_lda(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
     kernel: Kernel = "rbf",
-    width: Scalar = 1,
-    degree: int = 2,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    width: Positive = 1,
+    degree: Count = 2,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Kernel discriminant analysis (Baudat and Anouar 2000): `fit_lda` in the feature space.
@@ -83,18 +84,18 @@ def fit_kernel_lda(
 
 @entry(min_classes=2, defers=True)
 def fit_kernel_rlsdp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
     kernel: Kernel = "rbf",
-    width: Scalar = 1,
-    degree: int = 2,
-    lam: Scalar = 1e-2,
-    shrinkage: Scalar = 0.3,
-    fisher: Scalar = 0,
-    n_pca: int | None = None,
+    width: Positive = 1,
+    degree: Count = 2,
+    lam: NonNegative = 1e-2,
+    shrinkage: NonNegative = 0.3,
+    fisher: Share = 0,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """`fit_rlsdp` in the kernel's feature space, where both the codes and the scatters are taken.

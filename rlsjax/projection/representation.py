@@ -9,21 +9,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.advice import FLAT
-from rlsjax.core.classes import Classes, encode, same_class
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact, merge, supported
-from rlsjax.core.linalg import column_norms, default_tol, divide, epsilon, gram, root, row_norms
-from rlsjax.core.loop import Progress, iterate
-from rlsjax.core.scaling import Normalize, inverse_rms
-from rlsjax.graphs import Structure
-from rlsjax.projection.embedding import Projection, component_count, embed, unless_empty
-from rlsjax.projection.frame import Frame, make_frame
-from rlsjax.projection.scatters import graph_scatter, psd_factor, scatter
+from rlsjax.blocks.advice import FLAT
+from rlsjax.blocks.classes import Classes, encode, same_class
+from rlsjax.blocks.embedding import Projection, component_count, embed, unless_empty
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import Frame, make_frame
+from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.info import Code, Info, exact, merge, supported
+from rlsjax.blocks.linalg import column_norms, default_tol, divide, epsilon, gram, root, row_norms
+from rlsjax.blocks.loop import Progress, iterate
+from rlsjax.blocks.roles import ClassCount, Count, Labels, NonNegative, Samples, StepLimit
+from rlsjax.blocks.scaling import Normalize, inverse_rms
+from rlsjax.blocks.scatters import graph_scatter, psd_factor, scatter
 from rlsjax.solvers.lasso import sensitivity, solve_lasso
 from rlsjax.solvers.leave_one_out import graph_residual
 from rlsjax.solvers.lrsp import lrsp_graph
-from rlsjax.solvers.ridge import Code
 
 _NO_CODE = f"every code is zero, so lower lam; or {FLAT}"
 
@@ -39,17 +39,17 @@ class _Coded(NamedTuple):
 
 @entry(defers=True, degenerate=_NO_CODE)
 def fit_spp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    lam: Scalar = 1e-2,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
     sum_to_one: bool = False,
-    shrinkage: Scalar = 0.3,
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
-    n_pca: int | None = None,
+    shrinkage: NonNegative = 0.3,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Sparsity preserving projections (Qiao, Chen and Tan 2010): total scatter over that of X − WX.
@@ -75,14 +75,14 @@ def fit_spp(
 
 @entry(defers=True)
 def fit_crp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    lam: Scalar = 1e-2,
-    shrinkage: Scalar = 0.3,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Collaborative representation based projections (Yang, Wang and Sun 2015).
@@ -103,18 +103,18 @@ def fit_crp(
 
 @entry(defers=True, degenerate=f"its graph has no edge, so raise lam or lower gamma; or {FLAT}")
 def fit_lrspp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    lam: Scalar = 10,
-    gamma: Scalar = 3,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 10,
+    gamma: NonNegative = 3,
     structure: Structure = "reconstruction",
-    shrinkage: Scalar = 0.3,
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 5000,
-    n_pca: int | None = None,
+    shrinkage: NonNegative = 0.3,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 5000,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Low-rank sparse preserving projections: total scatter over that of X − VX.
@@ -144,16 +144,16 @@ def fit_lrspp(
 
 @entry(min_classes=2, defers=True, degenerate=_NO_CODE)
 def fit_srcdp(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    lam: Scalar = 1e-2,
-    shrinkage: Scalar = 0.3,
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
+    shrinkage: NonNegative = 0.3,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """SRC-steered discriminative projection (Yang and Chu 2010).

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax.core.branches import is_needed
-from rlsjax.core.classes import Classes, encode
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, exact
-from rlsjax.core.linalg import divide, gram
-from rlsjax.core.scaling import Normalize
-from rlsjax.projection.class_graph import class_reconstruction
-from rlsjax.projection.embedding import Projection, component_count, embed
-from rlsjax.projection.frame import Frame, make_frame
-from rlsjax.projection.scatters import Scatter, between_factor, scatter, within_factor
+from rlsjax._backend.branches import is_needed
+from rlsjax._backend.class_sums import class_reconstruction
+from rlsjax.blocks.classes import Classes, encode
+from rlsjax.blocks.embedding import Projection, component_count, embed
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import Frame, make_frame
+from rlsjax.blocks.info import Info, exact
+from rlsjax.blocks.linalg import divide, gram
+from rlsjax.blocks.roles import ClassCount, Count, Labels, NonNegative, Samples, Share
+from rlsjax.blocks.scaling import Normalize
+from rlsjax.blocks.scatters import Scatter, between_factor, scatter, within_factor
 
 
 class PreparedRLSDP(NamedTuple):
@@ -29,15 +30,15 @@ class PreparedRLSDP(NamedTuple):
 
 @entry(differentiable=True, defers=True, min_classes=2)
 def fit_rlsdp(
-    X: Matrix,
+    X: Samples,
     y: Labels,
     *,
-    n_classes: int | None = None,
-    n_components: int | None = None,
-    lam: Scalar = 1e-2,
-    shrinkage: Scalar = 0.3,
-    fisher: Scalar = 0,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
+    shrinkage: NonNegative = 0.3,
+    fisher: Share = 0,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> Projection:
     """Find directions that separate classes and keep each sample near its class's part of its code.
@@ -68,11 +69,11 @@ def fit_rlsdp(
 
 @entry(differentiable=True, defers=True, min_classes=2)
 def prepare_rlsdp(
-    X: Matrix,
+    X: Samples,
     y: Labels,
     *,
-    n_classes: int | None = None,
-    n_pca: int | None = None,
+    n_classes: ClassCount = None,
+    n_pca: Count | None = None,
     normalize: Normalize = "auto",
 ) -> PreparedRLSDP:
     """The first half of `fit_rlsdp`: scale and factor the data, once for any number of settings."""
@@ -83,10 +84,10 @@ def prepare_rlsdp(
 def solve_rlsdp(
     prepared: PreparedRLSDP,
     *,
-    n_components: int | None = None,
-    lam: Scalar = 1e-2,
-    shrinkage: Scalar = 0.3,
-    fisher: Scalar = 0,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
+    shrinkage: NonNegative = 0.3,
+    fisher: Share = 0,
 ) -> Projection:
     """The second half of `fit_rlsdp`. Fewer components are the first rows of more."""
     return _solve(prepared, n_components, lam, shrinkage, fisher)

@@ -7,23 +7,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.branches import when
-from rlsjax.core.checks import check_shape
-from rlsjax.core.cholesky import forward
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Labels, Matrix, Scalar, Status, exact, flag, supported
-from rlsjax.core.linalg import add_diagonal, row_norms
-from rlsjax.core.loop import Progress, iterate
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.scaling import unit_columns, unit_rows
-from rlsjax.graphs import Structure, structure_matrix
-from rlsjax.selection.ranking import (
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import Structure, structure_matrix
+from rlsjax.blocks.info import Info, Status, exact, flag, supported
+from rlsjax.blocks.linalg import add_diagonal, forward, row_norms
+from rlsjax.blocks.loop import Progress, iterate, when
+from rlsjax.blocks.ranking import (
     TIED,
+    Rank,
     Selection,
     check_components,
-    fill_components,
     rank_features,
 )
+from rlsjax.blocks.roles import (
+    Adjacency,
+    Checks,
+    Count,
+    Exponent,
+    Labels,
+    NonNegative,
+    Positive,
+    RowCount,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import unit_columns, unit_rows
 from rlsjax.solvers.l2p import reweight
 from rlsjax.solvers.lrsp import lrsp_graph
 
@@ -43,23 +52,23 @@ class PreparedGGEFS(NamedTuple):
     info: Info
 
 
-@entry(fill=fill_components, defers=True, degenerate=EMPTY)
+@entry(defers=True, degenerate=EMPTY)
 def fit_ggefs(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    alpha: Scalar = 0.3,
-    beta: Scalar = 1,
-    p: Scalar = 0.5,
-    n_features: Scalar = None,
-    graph: Matrix = None,
+    n_components: Rank = None,
+    alpha: NonNegative = 0.3,
+    beta: NonNegative = 1,
+    p: Exponent = 0.5,
+    n_features: Positive = None,
+    graph: Adjacency = None,
     structure: Structure = "reconstruction",
-    n_landmarks: int | None = None,
+    n_landmarks: RowCount | None = None,
     key: Array | None = None,
-    tol: Scalar = 1e-4,
-    max_iter: Scalar = 2000,
-    history: int = 0,
+    tol: NonNegative = 1e-4,
+    max_iter: StepLimit = 2000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by how well a few of them rebuild the data and preserve its LRSP graph.
 
@@ -98,11 +107,11 @@ def fit_ggefs(
 
 @entry(degenerate=_NO_EDGE)
 def prepare_ggefs(
-    X: Matrix,
+    X: Samples,
     *,
-    graph: Matrix = None,
+    graph: Adjacency = None,
     structure: Structure = "reconstruction",
-    n_landmarks: int | None = None,
+    n_landmarks: RowCount | None = None,
     key: Array | None = None,
 ) -> PreparedGGEFS:
     """The first half of `fit_ggefs`: standardise and build the graph, once for any settings."""
@@ -113,14 +122,14 @@ def prepare_ggefs(
 def solve_ggefs(
     prepared: PreparedGGEFS,
     *,
-    n_components: int,
-    alpha: Scalar = 0.3,
-    beta: Scalar = 1,
-    p: Scalar = 0.5,
-    n_features: Scalar = None,
-    tol: Scalar = 1e-4,
-    max_iter: Scalar = 2000,
-    history: int = 0,
+    n_components: Count,
+    alpha: NonNegative = 0.3,
+    beta: NonNegative = 1,
+    p: Exponent = 0.5,
+    n_features: Positive = None,
+    tol: NonNegative = 1e-4,
+    max_iter: StepLimit = 2000,
+    history: Checks = 0,
 ) -> Selection:
     """The second half of `fit_ggefs`."""
     k = check_components(prepared.X, n_components)
@@ -148,12 +157,6 @@ def _prepare(
     X: Array, graph: Array | None, structure: Structure, n_landmarks: int | None, key: Array | None
 ) -> PreparedGGEFS:
     n, d = X.shape
-    reserve(
-        per_device(8 * n * d),
-        X.dtype,
-        f"GGEFS on {n:,} × {d:,} samples",
-        "use fewer samples or features",
-    )
     X = unit_columns(X)
     V, landmarks, info = sample_graph(X, graph, n_landmarks, key)
     basis, coordinates = (jnp.eye(n, dtype=X.dtype), X) if n <= d else jnp.linalg.qr(X)

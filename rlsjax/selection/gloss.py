@@ -5,41 +5,54 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.eigen import leading_directions, significant, svd
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.linalg import add_diagonal, divide, gram, row_norms
-from rlsjax.core.prox import shrink_rows
-from rlsjax.core.scaling import unit_columns
-from rlsjax.graphs import neighbor_graph
-from rlsjax.selection.descent import descend, nonnegative_start
-from rlsjax.selection.ggefs import prepare_ggefs
-from rlsjax.selection.ranking import (
+from rlsjax.blocks.descent import descend, nonnegative_start
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.linalg import (
+    add_diagonal,
+    divide,
+    gram,
+    leading_directions,
+    row_norms,
+    significant,
+    svd,
+)
+from rlsjax.blocks.prox import shrink_rows
+from rlsjax.blocks.ranking import (
     TIED,
+    Rank,
     Selection,
     check_components,
-    fill_components,
     rank_features,
 )
+from rlsjax.blocks.roles import (
+    Checks,
+    Labels,
+    NeighbourCount,
+    NonNegative,
+    Positive,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import unit_columns
+from rlsjax.graphs import neighbor_graph
+from rlsjax.selection.ggefs import prepare_ggefs
 
 _Point = tuple[Array, Array]  # W, and half the gradient of the smooth terms there
 
 
-@entry(
-    fill=fill_components, defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}"
-)
+@entry(defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}")
 def fit_gloss(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    alpha: Scalar = 1,
-    beta: Scalar = 1,
-    n_neighbors: int = 5,
-    width: Scalar = 1,
-    tol: Scalar = 1e-5,
-    max_iter: Scalar = 10_000,
-    history: int = 0,
+    n_components: Rank = None,
+    alpha: NonNegative = 1,
+    beta: NonNegative = 1,
+    n_neighbors: NeighbourCount = 5,
+    width: Positive = 1,
+    tol: NonNegative = 1e-5,
+    max_iter: StepLimit = 10_000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by how well non-negative mixtures of a few rebuild the data and stay smooth.
 

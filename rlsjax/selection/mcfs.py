@@ -3,37 +3,44 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.checks import at_most
-from rlsjax.core.eigen import eigh
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, merge
-from rlsjax.core.linalg import divide, gram, root
-from rlsjax.core.memory import reserve
-from rlsjax.core.neighbours import nearest
-from rlsjax.core.scaling import centre
-from rlsjax.graphs import Edges, spectral_embedding
-from rlsjax.selection.ranking import (
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import Edges, spectral_embedding
+from rlsjax.blocks.info import merge
+from rlsjax.blocks.linalg import divide, eigh, gram, root
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.ranking import (
     TIED,
+    Rank,
     Selection,
     check_components,
     common_scale,
-    fill_components,
     rank_features,
 )
+from rlsjax.blocks.roles import (
+    Checks,
+    Labels,
+    NeighbourCount,
+    NonNegative,
+    PositiveShare,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import centre
 from rlsjax.solvers.lasso import solve_lasso
 
 
-@entry(fill=fill_components, degenerate=f"no feature is used, so lower fraction; or {TIED}")
+@entry(degenerate=f"no feature is used, so lower fraction; or {TIED}")
 def fit_mcfs(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    fraction: Scalar = 0.05,
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
-    history: int = 0,
+    n_components: Rank = None,
+    n_neighbors: NeighbourCount = 5,
+    fraction: PositiveShare = 0.05,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by their part in sparse fits of the neighbour graph's eigenvectors.
 
@@ -85,7 +92,6 @@ def smooth_vectors(X: Array, edges: Edges, k: int) -> Array:
     the directions along which the samples X vary most.
     """
     n, n_neighbors = edges.index.shape
-    reserve(6 * n * n, X.dtype, f"The eigenvectors of a graph of {n:,} samples")
     most_pieces = n // (n_neighbors + 1)
     A = edges.dense()
     U = spectral_embedding(A + A.T, max(k, most_pieces), skip_constant=True)

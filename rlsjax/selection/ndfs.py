@@ -4,46 +4,51 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.cluster import kmeans
-from rlsjax.core.checks import at_most
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.least_squares import ridge_solve
-from rlsjax.core.linalg import add_diagonal, divide, root, row_norms
-from rlsjax.core.loop import repeat
-from rlsjax.core.neighbours import nearest
-from rlsjax.core.scaling import unit_rows
-from rlsjax.graphs import Edges, heat_edges
-from rlsjax.selection.descent import ahead, descend
-from rlsjax.selection.mcfs import smooth_vectors
-from rlsjax.selection.ranking import (
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.descent import ahead, descend
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import Edges, heat_edges
+from rlsjax.blocks.linalg import add_diagonal, divide, ridge_solve, root, row_norms
+from rlsjax.blocks.loop import repeat
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.ranking import (
     TIED,
+    Rank,
     Selection,
     check_components,
     common_scale,
-    fill_components,
     rank_features,
 )
+from rlsjax.blocks.roles import (
+    Checks,
+    Labels,
+    NeighbourCount,
+    NonNegative,
+    Positive,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import unit_rows
+from rlsjax.cluster import kmeans
+from rlsjax.selection.mcfs import smooth_vectors
 
 _Point = tuple[Array, Array, Array]  # W, the row lengths that weight the next W, and F
 
 
-@entry(
-    fill=fill_components, defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}"
-)
+@entry(defers=True, degenerate=f"no feature survives, so lower beta; or {TIED}")
 def fit_ndfs(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    alpha: Scalar = 1,
-    beta: Scalar = 0.1,
-    rho: Scalar = 100,
-    n_neighbors: int = 5,
-    width: Scalar = 1,
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 2000,
-    history: int = 0,
+    n_components: Rank = None,
+    alpha: NonNegative = 1,
+    beta: NonNegative = 0.1,
+    rho: NonNegative = 100,
+    n_neighbors: NeighbourCount = 5,
+    width: Positive = 1,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 2000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by their part in predicting cluster indicators that are learnt with them.
 

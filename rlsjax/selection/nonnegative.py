@@ -6,16 +6,24 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.eigen import eigh, significant
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, supported
-from rlsjax.core.linalg import add_diagonal, divide, gram, root, row_norms
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.scaling import unit_columns
-from rlsjax.graphs import Structure, structure_matrix
-from rlsjax.selection.descent import ahead, descend, nonnegative_start
+from rlsjax.blocks.descent import ahead, descend, nonnegative_start
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import Structure, structure_matrix
+from rlsjax.blocks.info import supported
+from rlsjax.blocks.linalg import add_diagonal, divide, eigh, gram, root, row_norms, significant
+from rlsjax.blocks.ranking import Rank, Selection, check_components, rank_features
+from rlsjax.blocks.roles import (
+    Adjacency,
+    Checks,
+    Exponent,
+    Labels,
+    NonNegative,
+    RowCount,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import unit_columns
 from rlsjax.selection.ggefs import EMPTY, sample_graph
-from rlsjax.selection.ranking import Selection, check_components, fill_components, rank_features
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -32,23 +40,23 @@ class Split(NamedTuple):
         return jnp.maximum(total + signed, 0) / 2, jnp.maximum(total - signed, 0) / 2
 
 
-@entry(fill=fill_components, defers=True, degenerate=EMPTY)
+@entry(defers=True, degenerate=EMPTY)
 def fit_ggefs_nonnegative(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    alpha: Scalar = 0.3,
-    beta: Scalar = 1,
-    p: Scalar = 0.5,
-    rho: Scalar = None,
-    graph: Matrix = None,
+    n_components: Rank = None,
+    alpha: NonNegative = 0.3,
+    beta: NonNegative = 1,
+    p: Exponent = 0.5,
+    rho: NonNegative = None,
+    graph: Adjacency = None,
     structure: Structure = "reconstruction",
-    n_landmarks: int | None = None,
+    n_landmarks: RowCount | None = None,
     key: Array | None = None,
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 20_000,
-    history: int = 0,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 20_000,
+    history: Checks = 0,
 ) -> Selection:
     """GGEFS as its ancestors would solve it, with Lagrange multipliers for W, H ≥ 0.
 
@@ -85,13 +93,7 @@ def fit_ggefs_nonnegative(
         max_iter: The limit on steps.
         history: How many checks (one in fifty steps) to record in `info.history`.
     """
-    (n, d), k = X.shape, check_components(X, n_components)
-    reserve(
-        per_device(8 * n * d),
-        X.dtype,
-        f"GGEFS on {n:,} × {d:,} samples",
-        "use fewer samples or features",
-    )
+    k = check_components(X, n_components)
     X = unit_columns(X)
     rho = X.any(axis=0).sum().astype(X.dtype) + 10 if rho is None else rho
     V, landmarks, graph_info = sample_graph(X, graph, n_landmarks, key)

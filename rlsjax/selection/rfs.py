@@ -3,30 +3,28 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.classes import encode, one_hot
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.least_squares import ridge_solve
-from rlsjax.core.linalg import epsilon, row_norms
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.scaling import unit_columns
-from rlsjax.selection.descent import ahead, descend
-from rlsjax.selection.ranking import TIED, Selection, rank_features
+from rlsjax.blocks.classes import encode, one_hot
+from rlsjax.blocks.descent import ahead, descend
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.linalg import epsilon, ridge_solve, row_norms
+from rlsjax.blocks.ranking import TIED, Selection, rank_features
+from rlsjax.blocks.roles import Checks, ClassCount, Count, Labels, NonNegative, Samples, StepLimit
+from rlsjax.blocks.scaling import unit_columns
 
 _Point = tuple[Array, Array, Array]  # W, and the row lengths of W and of the residual
 
 
 @entry(min_classes=2, defers=True, degenerate=f"no feature survives, so lower gamma; or {TIED}")
 def fit_rfs(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    n_classes: int | None = None,
-    gamma: Scalar = 1,
-    tol: Scalar = 1e-4,
-    max_iter: Scalar = 2000,
-    history: int = 0,
+    n_components: Count | None = None,
+    n_classes: ClassCount = None,
+    gamma: NonNegative = 1,
+    tol: NonNegative = 1e-4,
+    max_iter: StepLimit = 2000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by their part in a regression onto the classes that resists outlying samples.
 
@@ -50,7 +48,6 @@ def fit_rfs(
         history: How many checks (one in five steps) to record in `info.history`.
     """
     n, d = X.shape
-    reserve(per_device(6 * n * d) + 4 * min(n, d) ** 2, X.dtype, f"RFS on {n:,} × {d:,} samples")
     X = unit_columns(X) * n**0.5
     A, Y = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1), one_hot(encode(y, n_classes), X)
     floor = epsilon(X) ** 0.5

@@ -4,17 +4,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar, exact
-from rlsjax.core.linalg import divide, inverse_peak
-from rlsjax.core.neighbours import nearest
-from rlsjax.core.scaling import inner_point, varies
-from rlsjax.graphs import heat_edges
-from rlsjax.selection.ranking import TIED, Selection, common_scale, rank_scores
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.graphs import heat_edges
+from rlsjax.blocks.info import exact
+from rlsjax.blocks.linalg import divide, inverse_peak
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.ranking import TIED, Selection, common_scale, rank_scores
+from rlsjax.blocks.roles import Count, Labels, NeighbourCount, Positive, Samples
+from rlsjax.blocks.scaling import inner_point, varies
 
 
 @entry(degenerate=TIED)
-def fit_variance(X: Matrix, y: Labels = None, *, n_components: int | None = None) -> Selection:
+def fit_variance(X: Samples, y: Labels = None, *, n_components: Count | None = None) -> Selection:
     """Rank features by variance. `scores` is each one's share of the total.
 
     Args:
@@ -29,7 +30,7 @@ def fit_variance(X: Matrix, y: Labels = None, *, n_components: int | None = None
 
 @entry(degenerate=TIED)
 def fit_random(
-    X: Matrix, y: Labels = None, *, n_components: int | None = None, key: Array | None = None
+    X: Samples, y: Labels = None, *, n_components: Count | None = None, key: Array | None = None
 ) -> Selection:
     """Rank the features that vary in a uniformly random order: the baseline to beat.
 
@@ -47,12 +48,12 @@ def fit_random(
 
 @entry(degenerate=TIED)
 def fit_laplacian_score(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    n_neighbors: int = 5,
-    width: Scalar = 1,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    width: Positive = 1,
 ) -> Selection:
     """Rank features by how little they change between neighbours (He, Cai and Niyogi 2005).
 

@@ -4,38 +4,34 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.cholesky import forward
-from rlsjax.core.eigen import leading_directions
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Labels, Matrix, Scalar
-from rlsjax.core.least_squares import ridge_factors, ridge_solve
-from rlsjax.core.linalg import row_norms
-from rlsjax.core.loop import map_rows
-from rlsjax.core.memory import reserve
-from rlsjax.core.neighbours import nearest
-from rlsjax.selection.descent import ahead, descend
-from rlsjax.selection.ranking import (
+from rlsjax.blocks.descent import ahead, descend
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.linalg import forward, leading_directions, ridge_factors, ridge_solve, row_norms
+from rlsjax.blocks.loop import map_rows
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.ranking import (
     TIED,
+    Rank,
     Selection,
     check_components,
     common_scale,
-    fill_components,
     rank_features,
 )
+from rlsjax.blocks.roles import Checks, Labels, NeighbourCount, NonNegative, Samples, StepLimit
 
 
-@entry(fill=fill_components, defers=True, degenerate=TIED)
+@entry(defers=True, degenerate=TIED)
 def fit_udfs(
-    X: Matrix,
+    X: Samples,
     y: Labels = None,
     *,
-    n_components: int | None = None,
-    gamma: Scalar = 0.1,
-    lam: Scalar = 1e-3,
-    n_neighbors: int = 5,
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 2000,
-    history: int = 0,
+    n_components: Rank = None,
+    gamma: NonNegative = 0.1,
+    lam: NonNegative = 1e-3,
+    n_neighbors: NeighbourCount = 5,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 2000,
+    history: Checks = 0,
 ) -> Selection:
     """Rank features by their part in a projection that discriminates within each neighbourhood.
 
@@ -79,7 +75,6 @@ def fit_udfs(
 def _local_factor(X: Array, neighbours: Array, lam: Array) -> Array:
     """A with AᵀA = M and min(n, d) rows."""
     (n, d), size = X.shape, neighbours.shape[1] + 1
-    reserve(3 * n * size * min(n, d) + 6 * n * d, X.dtype, f"UDFS on {n:,} × {d:,} samples")
     groups = jnp.hstack([jnp.arange(n)[:, None], neighbours])
     basis = jnp.eye(n, dtype=X.dtype) if n < d else X
 

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.branches import when
-from rlsjax.core.eigen import rising_eigh
-from rlsjax.core.info import Info
-from rlsjax.core.linalg import divide, gram, root, row_norms
-from rlsjax.core.loop import Progress, iterate, repeat
-from rlsjax.core.prox import (
+from rlsjax._backend.branches import when
+from rlsjax._backend.eigen import rising_eigh
+from rlsjax._backend.linalg import divide, gram, root, row_norms
+from rlsjax.blocks.info import Info
+from rlsjax.blocks.loop import Progress, iterate, repeat
+from rlsjax.blocks.prox import (
     shrink_entries,
     shrink_rows,
     shrink_singular_values,

@@ -6,29 +6,28 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.core.checks import check_shape
-from rlsjax.core.eigen import eigh, significant
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar, closed_form, supported
-from rlsjax.core.least_squares import ridge_solve
-from rlsjax.core.linalg import default_tol, divide, epsilon, root, row_norms
-from rlsjax.core.loop import Progress, iterate, lane_by_lane
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.solvers.ridge import Code
+from rlsjax._backend.eigen import eigh, significant
+from rlsjax._backend.least_squares import ridge_solve
+from rlsjax._backend.linalg import default_tol, divide, epsilon, root, row_norms
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Code, Info, closed_form, supported
+from rlsjax.blocks.loop import Progress, iterate, lane_by_lane
+from rlsjax.blocks.roles import Checks, Exponent, NonNegative, Samples, Start, StepLimit, Targets
 
 
 @entry(defers=True)
 def l2p_regression(
-    X: Matrix,
-    Y: Matrix,
+    X: Samples,
+    Y: Targets,
     *,
-    beta: Scalar,
-    p: Scalar = 0.5,
+    beta: NonNegative,
+    p: Exponent = 0.5,
     method: Literal["auto", "samples", "features"] = "auto",
-    tol: Scalar = None,
-    max_iter: Scalar = 10_000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 10_000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Code:
     """Solve min ‖XW − Y‖² + β Σᵢ‖wᵢ‖ᵖ over W with rows wᵢ.
 
@@ -82,13 +81,6 @@ def reweight(
     method: str = "auto",
 ) -> Reweighted:
     """min ‖XWH − Y‖² + β Σᵢ‖wᵢ‖ᵖ + offset, with H = I or, given a `rank`, any H with HHᵀ = I."""
-    side = {"auto": min(X.shape), "samples": len(X), "features": X.shape[1]}[method]
-    reserve(
-        4 * side**2 + per_device(3 * X.size),
-        X.dtype,
-        "Reweighting",
-        'use method="auto" or less data',
-    )
     run = functools.partial(_reweight, rank=rank, history=history, method=method)
     return lane_by_lane(run, X, Y, beta, p, tol, max_iter, init, jnp.asarray(offset, X.dtype))
 

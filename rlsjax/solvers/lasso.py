@@ -7,19 +7,35 @@ from typing import Literal, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax.core.branches import fallback
-from rlsjax.core.checks import check_shape
-from rlsjax.core.cholesky import backward, forward
-from rlsjax.core.eigen import svd
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar, imprecise
-from rlsjax.core.linalg import default_tol, divide, epsilon, gram, implicit, row_norms, row_probes
-from rlsjax.core.loop import Progress, iterate, lane_by_lane, repeat
-from rlsjax.core.memory import device_memory, per_device, reserve
-from rlsjax.core.prox import shrink_entries
-from rlsjax.core.strategy import on_cpu
-from rlsjax.solvers.pivoting import BLOCK, pivot_rows
-from rlsjax.solvers.ridge import Code
+from rlsjax._backend.branches import fallback
+from rlsjax._backend.cholesky import backward, forward
+from rlsjax._backend.eigen import svd
+from rlsjax._backend.linalg import (
+    default_tol,
+    divide,
+    epsilon,
+    gram,
+    implicit,
+    row_norms,
+    row_probes,
+)
+from rlsjax._backend.memory import device_memory
+from rlsjax._backend.pivoting import BLOCK, pivot_rows
+from rlsjax._backend.strategy import on_cpu
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Code, Info, imprecise
+from rlsjax.blocks.loop import Progress, iterate, lane_by_lane, repeat
+from rlsjax.blocks.prox import shrink_entries
+from rlsjax.blocks.roles import (
+    Checks,
+    NonNegative,
+    Path,
+    Samples,
+    Start,
+    StepLimit,
+    TrainingSamples,
+)
 
 Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
 _BARRED = 1e6  # a penalty that no correlation of unit vectors comes near
@@ -28,15 +44,15 @@ _State: TypeAlias = tuple[Array, Array, Array, Array]  # W, correlations, least 
 
 @entry(differentiable=True)
 def lasso_code(
-    X: Matrix,
-    dictionary: Matrix,
+    X: Samples,
+    dictionary: TrainingSamples,
     *,
-    lam: Scalar,
+    lam: NonNegative,
     method: Method = "auto",
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Code:
     """Code each row of X on a dictionary: min ‖x − wD‖² + λ‖w‖₁.
 
@@ -62,14 +78,14 @@ def lasso_code(
 
 @entry(differentiable=True)
 def lasso_graph(
-    X: Matrix,
+    X: Samples,
     *,
-    lam: Scalar,
+    lam: NonNegative,
     method: Method = "auto",
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Code:
     """Code each row of X on all the others, by the lasso. Settings are as in `lasso_code`.
 
@@ -81,13 +97,13 @@ def lasso_graph(
 
 @entry()
 def lasso_path(
-    X: Matrix,
-    dictionary: Matrix = None,
+    X: Samples,
+    dictionary: TrainingSamples = None,
     *,
-    lams: Scalar,
+    lams: Path,
     method: Method = "auto",
-    tol: Scalar = None,
-    max_iter: Scalar = 20_000,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
 ) -> Code:
     """`lasso_code`, or `lasso_graph` without a dictionary, at each of `lams` in turn.
 
@@ -97,7 +113,6 @@ def lasso_path(
         `weights` and `info`, each with a leading axis over `lams`.
     """
     D = X if dictionary is None else dictionary
-    reserve(len(lams) * len(X) * len(D), X.dtype, "This path", "use fewer penalties or samples")
 
     def solve(start: Array, lam: Array) -> tuple[Array, Code]:
         code = solve_lasso(X, D, lam, method, tol, max_iter, start, leave_out=dictionary is None)
@@ -129,11 +144,8 @@ def solve_lasso(
     store_gram: bool = True,
 ) -> Code:
     """The body of the functions above. `lam` is anything that broadcasts to (n, m)."""
-    (n, d), m = X.shape, len(D)
+    n, m = len(X), len(D)
     store_gram = store_gram and m <= max(4096, 8 * n)
-    job = f"Lasso coding of {n:,} samples on {m:,} atoms"
-    shared = store_gram * m * m + 3 * min(m, d) * m
-    reserve(per_device(8 * n * m) + shared, X.dtype, job, "code in batches")
     if init is not None:
         check_shape("init", init, (n, m))
     lengths, atom_lengths = row_norms(X)[:, None], row_norms(D)[None, :]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax.core.branches import fallback, no_derivative_if, with_derivative_of
-from rlsjax.core.cholesky import tolerated
-from rlsjax.core.info import Info, closed_form
-from rlsjax.core.least_squares import Factors, measured, qr_factors, ridge_factors
-from rlsjax.core.linalg import epsilon, probes, zero_diagonal
+from rlsjax._backend.branches import fallback, no_derivative_if, with_derivative_of
+from rlsjax._backend.cholesky import tolerated
+from rlsjax._backend.least_squares import Factors, measured, qr_factors, ridge_factors
+from rlsjax._backend.linalg import epsilon, probes, zero_diagonal
+from rlsjax.blocks.info import Info, closed_form
 
 
 class Rows(NamedTuple):

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax.core.checks import at_most, check_shape
-from rlsjax.core.eigen import svd
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar
-from rlsjax.core.linalg import divide, row_norms
-from rlsjax.core.loop import lane_by_lane
-from rlsjax.core.memory import per_device, reserve
-from rlsjax.core.scaling import inverse_rms
-from rlsjax.core.strategy import on_cpu
+from rlsjax._backend.eigen import svd
+from rlsjax._backend.linalg import divide, row_norms
+from rlsjax._backend.strategy import on_cpu
+from rlsjax.blocks.checks import at_most, check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Info
+from rlsjax.blocks.loop import lane_by_lane
+from rlsjax.blocks.roles import Checks, NonNegative, Path, RowCount, Samples, Start, StepLimit
+from rlsjax.blocks.scaling import inverse_rms
 from rlsjax.solvers import admm
 
 Method: TypeAlias = Literal["auto", "eigh", "polynomial"]
@@ -38,19 +38,19 @@ class LandmarkGraph(NamedTuple):
     landmarks: Array
 
 
-@entry()
+@entry(too_large="pass a smaller n_landmarks, or fewer samples")
 def lrsp_graph(
-    X: Matrix,
+    X: Samples,
     *,
-    lam: Scalar = 10,
-    gamma: Scalar = 3,
-    n_landmarks: int | None = None,
+    lam: NonNegative = 10,
+    gamma: NonNegative = 3,
+    n_landmarks: RowCount | None = None,
     key: Array | None = None,
     method: Method = "auto",
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 5000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 5000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Graph | LandmarkGraph:
     """Solve min ‖V‖* + λ Σᵢ‖eᵢ‖₂ + γ‖V‖₁ subject to X = VX + E and diag V = 0, by ADMM.
 
@@ -83,14 +83,14 @@ def lrsp_graph(
 
 @entry()
 def lrr_graph(
-    X: Matrix,
+    X: Samples,
     *,
-    lam: Scalar = 10,
+    lam: NonNegative = 10,
     method: Method = "auto",
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 5000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 5000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Graph:
     """Low-rank representation: `lrsp_graph` with γ = 0 and a free diagonal (Liu et al. 2013)."""
     return _solve(X, X, None, lam, jnp.zeros_like(lam), method, tol, max_iter, init, history)
@@ -98,20 +98,19 @@ def lrr_graph(
 
 @entry()
 def lrsp_path(
-    X: Matrix,
+    X: Samples,
     *,
-    lams: Scalar,
-    gamma: Scalar = 3,
+    lams: Path,
+    gamma: NonNegative = 3,
     method: Method = "auto",
-    tol: Scalar = 1e-3,
-    max_iter: Scalar = 5000,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 5000,
 ) -> Graph:
     """`lrsp_graph` at each of `lams` in turn, sharing one SVD and continuing from the last state.
 
     Returns:
         `weights`, `noise` and `info`, each with a leading axis over `lams`.
     """
-    reserve(len(lams) * len(X) * sum(X.shape), X.dtype, "This path", "use fewer penalties")
     problem = _prepare(X, X, jnp.arange(len(X)))
 
     def solve(state: admm.State, lam: Array) -> tuple[admm.State, Graph]:
@@ -124,14 +123,7 @@ def lrsp_path(
 
 def _prepare(X: Array, D: Array, own: Array | None) -> admm.Problem:
     """Rescale, since (sX, λ) is the problem (X, sλ), and rotate to D's singular basis."""
-    (n, d), m = X.shape, len(D)
-    job = f"An LRSP graph of {n:,} samples on {m:,} atoms"
-    reserve(
-        per_device(16 * n * m + 4 * n * d),
-        X.dtype,
-        job,
-        "pass a smaller n_landmarks, or fewer samples",
-    )
+    n, d = X.shape
     factor = inverse_rms(X)
     if D is X:
         # Only XXᵀ matters, and the triangular factor has the same one.

@@ -1,15 +1,12 @@
 """Ridge coding: for each row x, min ‖x − wD‖² + λ‖w‖²."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax.core.checks import check_shape
-from rlsjax.core.entry import entry
-from rlsjax.core.info import Info, Matrix, Scalar, closed_form
-from rlsjax.core.least_squares import Factors, ridge_factors
-from rlsjax.core.linalg import (
+from rlsjax._backend.least_squares import Factors, ridge_factors
+from rlsjax._backend.linalg import (
     default_tol,
     divide,
     epsilon,
@@ -20,31 +17,27 @@ from rlsjax.core.linalg import (
     upper_gram,
     zero_diagonal,
 )
-from rlsjax.core.loop import Progress, iterate, repeat
-from rlsjax.core.memory import per_device, reserve
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.info import Code, Info, closed_form
+from rlsjax.blocks.loop import Progress, iterate, repeat
+from rlsjax.blocks.roles import Checks, NonNegative, Samples, Start, StepLimit, TrainingSamples
 from rlsjax.solvers.leave_one_out import times_graph
 
 _State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
 
 
-class Code(NamedTuple):
-    """A solver's `weights` and its `info`."""
-
-    weights: Array
-    info: Info
-
-
 @entry(differentiable=True, defers=True)
 def ridge_code(
-    X: Matrix,
-    dictionary: Matrix,
+    X: Samples,
+    dictionary: TrainingSamples,
     *,
-    lam: Scalar,
+    lam: NonNegative,
     method: Literal["direct", "cg"] = "direct",
-    tol: Scalar = None,
-    max_iter: Scalar = 10_000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 10_000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Code:
     """Code each row of X on a dictionary: min ‖x − wD‖² + λ‖w‖².
 
@@ -64,26 +57,22 @@ def ridge_code(
     Returns:
         `weights` (n, m), with X ≈ weights @ dictionary, and `info`.
     """
-    (n, d), m = X.shape, len(dictionary)
-    job = f"Coding {n:,} samples on {m:,} atoms"
     if method == "cg":
-        reserve(per_device(6 * n * m), X.dtype, job, "code the samples in batches")
         return _conjugate_gradients(X, dictionary, None, lam, tol, max_iter, init, history)
-    reserve(per_device(2 * n * m) + 3 * min(m, d) ** 2, X.dtype, job, "code the samples in batches")
     left, right, error = ridge_operator(dictionary, lam, X)
     return Code((X @ left) @ right, closed_form(error))
 
 
 @entry(differentiable=True, defers=True)
 def ridge_graph(
-    X: Matrix,
+    X: Samples,
     *,
-    lam: Scalar,
+    lam: NonNegative,
     method: Literal["direct", "cg"] = "direct",
-    tol: Scalar = None,
-    max_iter: Scalar = 10_000,
-    init: Matrix = None,
-    history: int = 0,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 10_000,
+    init: Start = None,
+    history: Checks = 0,
 ) -> Code:
     """Code each row of X on all the others, by ridge regression.
 
@@ -94,7 +83,6 @@ def ridge_graph(
         `weights` (n, n), with a zero diagonal, and `info`.
     """
     n = len(X)
-    reserve((6 if method == "cg" else 3) * n * n, X.dtype, f"A ridge graph of {n:,} samples")
     if method == "cg":
         others = ~jnp.eye(n, dtype=bool)
         return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)

@@ -12,10 +12,11 @@ import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
 
-from rlsjax.core.branches import deferring
-from rlsjax.core.checks import SETTINGS
-from rlsjax.core.info import ConvergenceWarning, Info, Status
-from rlsjax.core.strategy import on_cpu
+from rlsjax._backend.branches import deferring
+from rlsjax._backend.strategy import on_cpu
+from rlsjax.blocks.advice import explain
+from rlsjax.blocks.info import ConvergenceWarning, Info, Status
+from rlsjax.blocks.roles import Setting
 from rlsjax.store.fingerprint import fingerprint
 from rlsjax.study import samples
 from rlsjax.study.methods import Method
@@ -23,12 +24,6 @@ from rlsjax.sweeps import sweep
 
 OK, FAILED = "ok", "failed: "
 Point: TypeAlias = Mapping[str, Any]
-_WORDS = {
-    Status.ITERATION_LIMIT: "did not converge: it stopped at error {error:.2g}.",
-    Status.DEGENERATE: "is degenerate: its penalties are too large, or the samples do not differ.",
-    Status.NON_FINITE: "has no result: the problem is singular or overflows in this precision.",
-    Status.INVALID_ARGUMENT: "was given too few classes, or a setting that is out of range.",
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -165,7 +160,8 @@ class Fitter:
             traced = {
                 name: float(values[name])
                 for name in self.method.grid
-                if name in SETTINGS and isinstance(values[name], numbers.Real)
+                if isinstance(self.method.fit.roles[name], Setting)
+                and isinstance(values[name], numbers.Real)
             }
             static = {name: value for name, value in point.items() if name not in traced}
             kind = fingerprint([static, *traced])
@@ -210,7 +206,6 @@ class Fitter:
         status = Status(int(np.max(info.status)))
         if status == Status.CONVERGED:
             return Outcome(value)
-        text = (
-            f"rlsjax.{self.method.fit.__name__} {_WORDS[status].format(error=np.max(info.error))}"
-        )
+        limit = self.method.defaults.get("max_iter")
+        text = explain(self.method.fit.__name__, info, limit, self.method.fit.degenerate)
         return Outcome(value, text) if status < Status.NON_FINITE else Outcome(None, FAILED + text)

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import itertools
-import typing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from sklearn.base import clone
 
 import rlsjax
 from rlsjax import classify
-from rlsjax.core import checks
+from rlsjax.blocks import checks
+from rlsjax.blocks.roles import Setting, Static, WordOr
 from rlsjax.projection import classical, kernel, representation, rlsdp
 from rlsjax.selection import ggefs, gloss, mcfs, ndfs, nonnegative, rfs, simple, udfs
 from rlsjax.tune import tune_rlsdp
@@ -190,13 +190,12 @@ def _check_settings(method: Method) -> None:
             raise ValueError(f"{method.name} has no setting {name!r}; it has {', '.join(known)}.")
         if method.is_transformer or value is None:
             continue
-        hint = inspect.get_annotations(inspect.unwrap(method.fit)).get(name)
-        if name in checks.SETTINGS:
-            checks.raise_on_bad_values({name: checks.as_setting(name, value, np.dtype(float))})
-        elif name in checks.COUNTS:
-            checks.as_count(name, value)
-        elif typing.get_origin(hint) is typing.Literal and value not in typing.get_args(hint):
-            raise ValueError(f"{name} must be one of {typing.get_args(hint)}; got {value!r}.")
+        role = getattr(method.fit, "roles", {}).get(name)
+        role = role.word if isinstance(role, WordOr) and isinstance(value, str) else role
+        if isinstance(role, Setting):
+            checks.check_setting(name, checks.as_setting(name, value, role, np.dtype(float)), role)
+        elif isinstance(role, Static):
+            checks.as_static(name, value, role)
 
 
 def label(point: Mapping[str, Any]) -> str:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from rlsjax import tune
+from rlsjax.blocks.embedding import Projection, transform
+from rlsjax.blocks.info import Info
 from rlsjax.classify import crc_classify, src_classify
-from rlsjax.core.info import Info
 from rlsjax.metrics import nn_accuracy
-from rlsjax.projection.embedding import Projection, transform
 from rlsjax.study import samples, search
 from rlsjax.study.fitting import Data, Fitter, Outcome, Problem, facts, in_words
 from rlsjax.study.journal import Result

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from rlsjax.blocks.info import Info
+from rlsjax.blocks.ranking import Selection, estimated_rank
 from rlsjax.cluster import kmeans
-from rlsjax.core.info import Info
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
 from rlsjax.selection import simple
-from rlsjax.selection.ranking import Selection, fill_components
 from rlsjax.study import samples, search
 from rlsjax.study.fitting import Data, Fitter, Outcome, Point, Problem, facts, in_words
 from rlsjax.study.journal import Result
@@ -75,9 +75,7 @@ class Bench:
         """What a direct call on all samples would estimate, which a traced one cannot."""
         rows = np.arange(len(self.X))
         X, _ = samples.scaled(self.X, (rows, rows[:1]), self.normalize)
-        arguments = {"X": X, "n_components": None}
-        fill_components(arguments)
-        return int(arguments["n_components"])  # type: ignore[arg-type]
+        return estimated_rank(X)
 
     def fitter(self, method: Method) -> Fitter:
         """Its values hold an `order` with `scores`, or a transformer's whole output."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlsjax.core.arrays import digest
-from rlsjax.core.checks import as_count
+from rlsjax._backend.arrays import digest
+from rlsjax.blocks.checks import as_count
 from rlsjax.study import journal, samples, summaries
 from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import Point, Problem

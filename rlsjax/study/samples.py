@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from sklearn.preprocessing import Normalizer, StandardScaler
 
-from rlsjax.core import checks
-from rlsjax.core.scaling import prefers_rows
+from rlsjax.blocks import checks
+from rlsjax.blocks.scaling import prefers_rows
 from rlsjax.study.files import Dataset
 from rlsjax.tune import stratified_folds
 
@@ -21,8 +21,10 @@ def checked(data: Dataset) -> Dataset:
     """`data` with finite float64 samples, and flat labels of at least two classes or none."""
     X = np.asarray(checks.as_matrix("X", data.X), float)
     y = None if data.y is None else np.ravel(data.y)
-    checks.raise_on_bad_values({"X": X, "y": y})
-    checks.check_agreement({"X": X, "y": y})
+    checks.check_finite("X", X)
+    if y is not None:
+        checks.check_labels("y", y)
+        checks.check_agreement({"X": (X, "nd"), "y": (y, "n")})
     if y is not None and len(np.unique(y)) < 2:
         raise ValueError(f"All {len(y)} samples have the label {y[0]}; scores need two classes.")
     if data.feature_names is not None and len(data.feature_names) != X.shape[1]:

@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn.neighbors import KNeighborsClassifier
 
 from rlsjax import models
-from rlsjax.core.checks import as_count, at_most
-from rlsjax.core.info import Status
-from rlsjax.projection.embedding import Projection
-from rlsjax.selection.ranking import Selection
+from rlsjax.blocks.checks import as_count, at_most
+from rlsjax.blocks.embedding import Projection
+from rlsjax.blocks.info import Status
+from rlsjax.blocks.ranking import Selection
 from rlsjax.store import files
 from rlsjax.study import projecting, ranking, samples
 from rlsjax.study.files import Dataset

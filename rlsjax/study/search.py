@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlsjax import tune
-from rlsjax.core.entry import entry
+from rlsjax.blocks.entry import entry
 from rlsjax.study import samples
 from rlsjax.study.fitting import Point, Problem
 

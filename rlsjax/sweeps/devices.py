@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
-from rlsjax.core import memory
-from rlsjax.core.arrays import automatic, is_sharded, on_host
+from rlsjax._backend import memory
+from rlsjax._backend.arrays import automatic, is_sharded, on_host
 from rlsjax.sweeps.program import Job, Program, too_large_to_copy, typed_like
 
 
@@ -64,7 +64,7 @@ def chunk_runner(
         # The call below reuses this compilation. Its sizes are one device's, if there are any.
         if not checked and (use := jitted.lower(inputs, box).compile().memory_analysis()):
             needed = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
-            memory.reserve(needed, np.uint8, "One chunk of this sweep", "lower chunk_size")
+            memory.reserve(needed, "One chunk of this sweep", "lower chunk_size")
         checked = True
         return [np.asarray(leaf) for leaf in jitted(inputs, box)]
 

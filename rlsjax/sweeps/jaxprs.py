@@ -1,17 +1,16 @@
-"""What a sweep reads from a jaxpr: its identity, its constants, its memory and its dependencies."""
+"""What a sweep reads from a jaxpr: its identity, its constants and its dependencies."""
 
 import dataclasses
 import functools
-import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
 
-from rlsjax.core.arrays import digest, is_key
+from rlsjax._backend.arrays import digest, is_key
 from rlsjax.store.fingerprint import fingerprint
 
 T = TypeVar("T")
@@ -47,14 +46,6 @@ def with_constants_as_inputs(closed: Any) -> Any:
 
     variables = closed.jaxpr.constvars, closed.jaxpr.invars
     return jax.make_jaxpr(evaluate)(*([v.aval for v in group] for group in variables)).jaxpr
-
-
-def _nested(equation: Any) -> Iterator[Any]:
-    """The jaxprs that an equation calls."""
-    for value in equation.params.values():
-        for item in value if isinstance(value, tuple | list) else [value]:
-            if isinstance(item, Jaxpr | ClosedJaxpr):
-                yield item
 
 
 def _open(jaxpr: Any) -> Any:
@@ -150,27 +141,6 @@ def lasting_digest(jaxpr: Any) -> str:
 
     found = structure(jaxpr)
     return digest([fingerprint(found, describe), found.content()])
-
-
-@_per_jaxpr
-def peak_bytes(jaxpr: Any) -> int:
-    """The most memory that intermediate values take at once, were none of them fused away."""
-    jaxpr = _open(jaxpr)
-    live = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
-    given = {*jaxpr.constvars, *jaxpr.invars}
-    peak = held = sum(map(_bytes, live))
-    for equation in reversed(jaxpr.eqns):
-        needed = {atom for atom in equation.invars if not isinstance(atom, Literal)} - live - given
-        held += sum(map(_bytes, needed))
-        peak = max(peak, held + max(map(peak_bytes, _nested(equation)), default=0))
-        held -= sum(map(_bytes, live.intersection(equation.outvars)))
-        live |= needed
-    return peak
-
-
-def _bytes(variable: Any) -> int:
-    aval = variable.aval
-    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
 
 
 @_per_jaxpr

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsjax.core.memory import device_memory
-from rlsjax.core.strategy import on_cpu
+from rlsjax._backend.memory import device_memory, peak_bytes
+from rlsjax._backend.strategy import on_cpu, platform
 from rlsjax.sweeps import jaxprs
 from rlsjax.sweeps.program import Job
 
@@ -29,7 +29,7 @@ class Boxes(NamedTuple):
 
 def lanes_that_fit(job: Job, devices: int) -> int:
     """How many points to give one device at a time, from shapes alone."""
-    per_point = max(1, jaxprs.peak_bytes(job.program.jaxpr))
+    per_point = max(1, peak_bytes(job.program.jaxpr))
     if not on_cpu():
         return max(1, device_memory() // 2 // per_point)
     # CPU devices share one memory, and gain nothing from a large batch once work is shared.
@@ -54,7 +54,7 @@ def cut(job: Job, wanted: np.ndarray, lanes: int, devices: int = 1) -> Boxes:
         for axis in sorted(axes, key=lambda axis: (steps[axis], -axis)):
             sizes[axis] = _least_padding(shape[axis], room)
             room //= sizes[axis]
-            if on_cpu() and sum(size > 1 for size in sizes) == _MOST_AXES:
+            if platform() == "cpu" and sum(size > 1 for size in sizes) == _MOST_AXES:
                 break
         return sizes
 

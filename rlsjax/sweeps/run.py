@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlsjax.core.checks import as_count, is_direct
-from rlsjax.core.memory import reserve
+from rlsjax._backend.memory import reserve
+from rlsjax.blocks.checks import as_count, is_direct
 from rlsjax.sweeps import identity, stored
 from rlsjax.sweeps.devices import chunk_runner, data_mesh, from_first_host, hosts_agree
 from rlsjax.sweeps.plan import Boxes, cut, lanes_that_fit
@@ -63,7 +63,7 @@ def sweep(
     job = trace(fn, grid, args)
     total = math.prod(job.shape)
     size = total * sum(leaf.size * leaf.dtype.itemsize for leaf in job.blank_outputs())
-    reserve(size, np.uint8, f"The result at {total:,} points", "return scores instead of models")
+    reserve(size, f"The result at {total:,} points", "return scores instead of models")
 
     if not is_direct(job.inputs):
         if directory is not None or progress:

@@ -1,0 +1,123 @@
+"""Work that is skipped unless some lane needs it, even under `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+# While true, `fallback` leaves its branch out of the program.
+deferring = jax.make_user_context(default_value=False)
+
+
+@jax.custom_batching.custom_vmap
+def in_any_lane(condition: Array) -> Array:
+    """One answer for all lanes of a `vmap`, so that a branch or loop on it is not batched."""
+    return condition
+
+
+in_any_lane.def_vmap(lambda _, __, conditions: (in_any_lane(conditions.any()), False))
+
+
+def when(condition: Array, replace: Callable[[T], T], value: T) -> T:
+    """`replace(value)` if `condition` holds, else `value`. Not differentiable.
+
+    Under `vmap`, `replace` runs only if some lane needs it. So `condition` must be false in a lane
+    that holds NaN, or one failed lane would slow all the others.
+    """
+    explicit, closed_over = jax.closure_convert(replace, value)
+    closed_over, (leaves, tree) = lax.stop_gradient(closed_over), jax.tree.flatten(value)
+
+    def replaced() -> list[Array]:
+        results = jax.tree.leaves(explicit(value, *closed_over))
+        return [jnp.where(condition, new, old) for new, old in zip(results, leaves, strict=True)]
+
+    return jax.tree.unflatten(tree, lax.cond(in_any_lane(condition), replaced, lambda: leaves))
+
+
+def fallback(condition: Array, careful: Callable[[T], T], value: T) -> T:
+    """`when`, for a branch that well-conditioned data never takes.
+
+    A direct call first compiles the program without it. There `value` turns to NaN if the branch is
+    needed, and `entry` then runs the whole program.
+    """
+    return spoil(condition, value) if deferring.value else when(condition, careful, value)
+
+
+def once(condition: Array) -> Array:
+    """`condition`, worked out once.
+
+    XLA copies cheap operations into every kernel that reads their result, which slows compilation.
+    It does not copy a square root.
+    """
+    return jnp.sqrt(condition.astype(jnp.float32)) > 0
+
+
+def materialised(compute: Callable[[], T], scalar: Array) -> T:
+    """`compute()`, held in memory, or NaN if `scalar` is.
+
+    XLA would otherwise repeat a long elementwise chain in every kernel that reads it, such as each
+    tile of a product. It does not fuse across a branch.
+    """
+    alive = in_any_lane(~jnp.isnan(scalar))
+    return lax.cond(alive, compute, lambda: jax.tree.map(_nan_like, jax.eval_shape(compute)))
+
+
+def spoil(condition: Array, value: T) -> T:
+    """`value`, with NaN in all its floats if `condition` holds."""
+    condition = once(condition)
+
+    def spoil_leaf(leaf: Array) -> Array:
+        floats = jnp.issubdtype(leaf.dtype, jnp.floating)
+        return jnp.where(condition, jnp.nan, leaf) if floats else leaf
+
+    return jax.tree.map(spoil_leaf, value)
+
+
+def _nan_like(leaf: Any) -> Array:
+    return jnp.full(leaf.shape, jnp.nan if leaf.dtype.kind == "f" else 0, leaf.dtype)
+
+
+def _one_if_differentiated(answer: Callable[[Array], Array], value: Array) -> Array:
+    one, zero = (functools.partial(fill, (), value.dtype) for fill in (jnp.ones, jnp.zeros))
+    flag = jax.custom_jvp(lambda value: answer(value).astype(value.dtype))
+    flag.defjvp(lambda _, __: (one(), zero()))
+    return flag(value) != 0
+
+
+def is_differentiated(value: Array) -> Array:
+    """Whether a derivative is being taken through `value`."""
+    return _one_if_differentiated(lambda _: jnp.bool_(False), value)
+
+
+def is_needed(weight: Array) -> Array:
+    """Whether a term with this weight must be computed; one answer for all lanes of a `vmap`.
+
+    It must if the weight is positive in some lane, or is being differentiated.
+    """
+    return _one_if_differentiated(lambda weight: in_any_lane(weight > 0), weight)
+
+
+@jax.custom_jvp
+def no_derivative_if(condition: Array, value: Array) -> Array:
+    """`value`, with a NaN derivative if `condition` holds."""
+    return value
+
+
+@no_derivative_if.defjvp
+def _undefined_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    condition, value = primals
+    return value, tangents[1] * jnp.where(condition, jnp.nan, 1).astype(value.dtype)
+
+
+@jax.custom_jvp
+def with_derivative_of(formula: Array, value: Array) -> Array:
+    """`value`, a more accurate form of `formula`, with the derivative of `formula`."""
+    return value
+
+
+with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[0]))

@@ -1,0 +1,150 @@
+"""Regularised least squares: by a Gram matrix where that is accurate enough, else by QR."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.branches import fallback
+from rlsjax._backend.cholesky import (
+    backward,
+    cholesky,
+    forward,
+    gram_error,
+    invert,
+    lower_half,
+    scaled_probes,
+    too_coarse,
+    whitener,
+)
+from rlsjax._backend.linalg import (
+    add_diagonal,
+    divide,
+    epsilon,
+    extremes,
+    gram,
+    rough_norm,
+    row_norms,
+    times_upper,
+)
+
+T = TypeVar("T")
+
+
+class Factors(NamedTuple):
+    """For G = AᵀA + λI, the upper triangular `U` with G⁻¹ = UUᵀ, and `Q` = AU if it is wanted."""
+
+    U: Array
+    Q: Any
+
+
+def stacked_qr(A: Array, lam: Array) -> tuple[Array, Array]:
+    """Q's first rows and R, for [A; √λ I] = QR with a positive diagonal.
+
+    Long rows go first, so that their rounding does not swamp the short ones.
+    """
+    stacked = jnp.vstack([A, jnp.sqrt(lam) * jnp.eye(A.shape[1], dtype=A.dtype)])
+    order = jnp.argsort(-jnp.abs(stacked).max(axis=1))
+    Q, R = jnp.linalg.qr(stacked[order])
+    signs = jnp.where(jnp.diagonal(R) < 0, -1, 1).astype(R.dtype)
+    Q = jnp.zeros_like(Q).at[order].set(Q)[: len(A)] * signs[None, :]
+    return jnp.where(A.any(axis=1)[:, None], Q, 0), R * signs[:, None]
+
+
+def qr_factors(A: Array, lam: Array) -> Factors:
+    """`Factors` with errors of ε times A's condition number, where G's have its square."""
+    Q, R = stacked_qr(A, lam)
+    return Factors(invert(R.T), Q)
+
+
+def measured(
+    solve: Callable[[Array], T], outcome: Callable[[T], Any], like: Array
+) -> tuple[T, Array]:
+    """`solve(1)`, and the relative error of its `outcome`, measured by solving a second time.
+
+    `solve(c)` must give the same result from its data multiplied by c, which rounds differently.
+    """
+    both = lax.map(solve, jnp.array([1, 0.7310586], like.dtype))
+    first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in range(2))
+
+    def difference(a: Array, b: Array) -> Array:
+        lengths = row_norms(a)  # each row counts by its own length, unless that is next to nothing
+        return jnp.sqrt(jnp.mean(divide(row_norms(a - b), lengths + 1e-2 * lengths.mean()) ** 2))
+
+    errors = jax.tree.leaves(jax.tree.map(difference, outcome(first), outcome(second)))
+    return first, 2 * jnp.stack(errors).max() + 4 * epsilon(like)
+
+
+def ridge_factors(
+    A: Array,
+    lam: Array,
+    outcome: Callable[[Factors], Array],
+    with_q: bool = True,
+    atoms: bool = False,
+    gain: Array | float = 1,
+) -> tuple[Factors, Array]:
+    """The `Factors` of AᵀA + λI, and the relative error of the `outcome` computed from them.
+
+    If A's columns are `atoms`, their weights are compared, and a long atom's rounding falls on the
+    short ones. `gain` is how much the caller will magnify the error.
+    """
+    fixed, penalty = lax.stop_gradient((A, lam))
+    G = add_diagonal(gram(fixed.T), penalty)
+    U, error = whitener(G)
+    if atoms:
+        low, high = extremes(jnp.diagonal(G))
+        error *= jnp.maximum(jnp.sqrt(high / low) / 10, 1)
+
+    def by_qr(c: Array) -> Factors:
+        U, Q = qr_factors(c * fixed, c * c * penalty)
+        return Factors(c * U, Q if with_q else None)
+
+    fast = Factors(U, times_upper(fixed, U) if with_q else None), error
+    coarse = too_coarse(G, gain * error)
+    factors, error = fallback(coarse, lambda _: measured(by_qr, outcome, A), fast)
+    return _as_factors_of(A, lam, factors), error
+
+
+def ridge_solve(
+    A: Array, Y: Array, lam: Array, by_samples: bool, queries: Array | None = None
+) -> tuple[Array, Array]:
+    """argmin ‖AW − Y‖² + λ‖W‖² through AAᵀ or AᵀA, and its relative error.
+
+    That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y, and has
+    no derivative.
+    """
+    G = add_diagonal(gram(A if by_samples else A.T), lam)
+    L, k = cholesky(G), Y.shape[1]
+    solved = backward(L, forward(L, jnp.hstack([Y if by_samples else A.T @ Y, scaled_probes(G)])))
+    error = gram_error(G, solved[:, k:])
+    if by_samples:  # Aᵀ damps G's weakest directions, such as the one that centring leaves
+        size, solved = rough_norm(jnp.sqrt(jnp.diagonal(G))[:, None] * solved[:, :k]), A.T @ solved
+        damped = size * divide(rough_norm(solved[:, k:]), rough_norm(solved[:, :k]))
+        error = jnp.maximum(2 * epsilon(G) * damped, error / 30)
+
+    def by_qr(c: Array) -> Array:
+        Q, R = stacked_qr(c * (A.T if by_samples else A), c * c * lam)
+        return Q @ forward(R.T, c * Y) if by_samples else backward(R.T, Q.T @ (c * Y))
+
+    def outcome(W: Array) -> Any:
+        return (W.ravel(), (A @ W).ravel()) if queries is None else queries @ W
+
+    fast = solved[:, :k], error
+    return fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
+
+
+@jax.custom_jvp
+def _as_factors_of(A: Array, lam: Array, factors: Factors) -> Factors:
+    return factors
+
+
+@_as_factors_of.defjvp
+def _factors_tangent(primals: Any, tangents: Any) -> tuple[Factors, Factors]:
+    with jax.default_matmul_precision("highest"):
+        (U, Q), (dA, dlam, _) = _as_factors_of(*primals), tangents
+        moved = dA @ U
+        half = (primals[0] @ U if Q is None else Q).T @ moved
+        turn = lower_half(half + half.T + dlam * (U.T @ U)).T
+        return Factors(U, Q), Factors(-U @ turn, None if Q is None else moved - Q @ turn)

@@ -1,0 +1,172 @@
+"""Matrix helpers with finite derivatives."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rlsjax._backend.strategy import on_cpu
+
+SPLIT_FROM = 384  # the size from which a CPU gains by skipping mirrored or zero blocks
+
+
+def epsilon(array: Array) -> float:
+    """The machine epsilon of the array's dtype."""
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def default_tol(tol: Array | None, like: Array, single: float, double: float) -> Array:
+    """`tol`, or the default for the data's precision."""
+    default = single if like.dtype == jnp.float32 else double
+    return jnp.asarray(default, like.dtype) if tol is None else tol
+
+
+def divide(a: Array | float, b: Array) -> Array:
+    """a / b, and 0 with a zero derivative where b is 0."""
+    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
+
+def root(a: Array) -> Array:
+    """√a, and 0 with a zero derivative where a ≤ 0."""
+    return jnp.where(a <= 0, 0, jnp.sqrt(jnp.where(a <= 0, 1, a)))
+
+
+def row_norms(A: Array) -> Array:
+    """The length of each row."""
+    return root(jnp.sum(A * A, axis=-1))
+
+
+def column_norms(A: Array) -> Array:
+    """The length of each column."""
+    return root(jnp.sum(A * A, axis=0))
+
+
+def summaries(sums: Sequence[Array], maxima: Sequence[Array], axis: int | None = None) -> tuple:
+    """The sums of some arrays of one shape, then the maxima of others; not differentiable.
+
+    Small arrays take one kernel, where XLA's CPU compiler builds three for each plain reduction.
+    Their sums are then added up in turn, so these suit estimates and not results.
+    """
+    arrays = lax.stop_gradient([*sums, *maxima])
+    dtype = jnp.result_type(*arrays)
+    arrays = [array.astype(dtype) for array in arrays]
+    if _strides(arrays[0], axis):
+        return tuple((jnp.sum if i < len(sums) else jnp.max)(a, axis) for i, a in enumerate(arrays))
+    operations = [jnp.add] * len(sums) + [jnp.maximum] * len(maxima)
+    starts = [np.array(0 if op is jnp.add else -np.inf, dtype) for op in operations]
+    return lax.reduce(
+        tuple(arrays),
+        tuple(starts),
+        lambda a, b: tuple(op(x, y) for op, x, y in zip(operations, a, b, strict=True)),
+        range(arrays[0].ndim) if axis is None else (axis,),
+    )
+
+
+def _strides(A: Array, axis: int | None) -> bool:
+    """Whether one kernel for a reduction would stride through too much memory."""
+    return A.size > 2**16 and axis == 0
+
+
+def extremes(A: Array, axis: int | None = None) -> tuple[Array, Array]:
+    """The least and the largest entries."""
+    if _strides(A, axis):
+        return lax.stop_gradient((A.min(axis), A.max(axis)))
+    low, high = summaries([], [-A, A], axis)
+    return -low, high
+
+
+def rough_norm(A: Array, axis: int | None = None) -> Array:
+    """The Euclidean length, to a few digits and without a derivative."""
+    return jnp.sqrt(summaries([A * A], [A], axis)[0])
+
+
+def inverse_peak(X: Array, axis: int | None = None) -> Array:
+    """A factor that brings X near 1, so that its squares neither overflow nor vanish."""
+    low, high = extremes(X, axis)
+    factor = divide(1, jnp.maximum(high, -low))
+    return factor if axis is None else jnp.expand_dims(factor, axis)
+
+
+def typical(values: Array) -> Array:
+    """The geometric mean of the positive `values`, which a few extreme ones barely move; or 1."""
+    positive = values > 0
+    logs = jnp.log(jnp.where(positive, values, 1))
+    return jnp.exp(divide(logs.sum(), positive.sum(dtype=values.dtype)))
+
+
+def probes(shape: tuple[int, ...], like: Array) -> Array:
+    """Fixed numbers that look random, with mean 0 and variance 1; far cheaper than a real draw."""
+    return _scrambled(jnp.arange(1, 1 + math.prod(shape), dtype=jnp.uint32).reshape(shape), like)
+
+
+def row_probes(A: Array) -> Array:
+    """One such number for each row, the same for equal rows."""
+    bits = lax.bitcast_convert_type(A.astype(jnp.float32), jnp.uint32)
+    odd = jnp.arange(1, 2 * A.shape[1], 2, dtype=jnp.uint32)[None, :]
+    return _scrambled(jnp.sum(bits * odd, axis=1, dtype=jnp.uint32), A)
+
+
+def _scrambled(bits: Array, like: Array) -> Array:
+    for factor in (2654435761, 2246822519):
+        bits = bits * np.uint32(factor)
+        bits = bits ^ (bits >> 15)
+    return (bits.astype(like.dtype) / 2.0**31 - 1) * 3**0.5
+
+
+def add_diagonal(A: Array, value: Array | float) -> Array:
+    """A + value · I."""
+    return A + jnp.where(jnp.eye(len(A), dtype=bool), value, 0)
+
+
+def zero_diagonal(A: Array) -> Array:
+    """A with an exactly zero diagonal."""
+    return jnp.where(jnp.eye(len(A), dtype=bool), 0, A)
+
+
+def _worth_splitting(A: Array) -> bool:
+    return len(A) >= SPLIT_FROM and on_cpu()
+
+
+def gram(A: Array) -> Array:
+    """AAᵀ. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
+    if not _worth_splitting(A):
+        return A @ A.T
+    count = min(round(len(A) / 256), 8)
+    parts = lax.optimization_barrier(jnp.array_split(A, count))  # or each product transposes again
+    tiles = [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
+    mirrored = [[below[i].T for below in tiles[i + 1 :]] for i in range(count)]
+    return jnp.block([left + right for left, right in zip(tiles, mirrored, strict=True)])
+
+
+def upper_gram(U: Array) -> Array:
+    """UUᵀ for an upper triangular U."""
+    if not _worth_splitting(U):
+        return U @ U.T
+    h = len(U) // 2
+    first, side, second = U[:h, :h], U[:h, h:], U[h:, h:]
+    corner = side @ second.T
+    return jnp.block([[upper_gram(first) + gram(side), corner], [corner.T, upper_gram(second)]])
+
+
+def times_upper(A: Array, U: Array) -> Array:
+    """AU for an upper triangular U."""
+    if not _worth_splitting(U):
+        return A @ U
+    h = len(U) // 2
+    return jnp.hstack([times_upper(A[:, :h], U[:h, :h]), A @ U[:, h:]])
+
+
+def implicit(
+    solution: Array, residual: Callable[[Array], Array], solve: Callable[[Array], Array]
+) -> Array:
+    """Give a `solution` of `residual` = 0, found on stopped inputs, its implicit derivative.
+
+    `solve` applies the inverse of the residual's Jacobian, which must be symmetric.
+    """
+
+    def tangent_solve(jacobian: Callable[[Array], Array], rhs: Array) -> Array:
+        return lax.custom_linear_solve(jacobian, rhs, lambda _, b: solve(b), symmetric=True)
+
+    return lax.custom_root(residual, solution, lambda _, found: found, tangent_solve)

@@ -1,0 +1,114 @@
+"""Refusing, from shapes alone, a job that cannot fit."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+_limit = jax.make_user_context(default_value=None)
+_NEVER_STORED = {"broadcast_in_dim", "iota", "reshape", "squeeze", "stop_gradient", "transpose"}
+
+
+def memory_limit(gib: float) -> contextlib.AbstractContextManager:
+    """A context in which every device is taken to have this many GiB.
+
+    A function refuses a job whose arrays would not fit, going by an estimate from their shapes.
+    Raise the limit to try anyway, or lower it on a shared machine. `math.inf` refuses nothing.
+
+    Example:
+        >>> with memory_limit(64):
+        ...     graph = ridge_graph(np.eye(4) + 1, lam=0.1)
+    """
+    if not gib > 0:
+        raise ValueError(f"The memory limit must be a positive number of GiB; got {gib!r}.")
+    return _limit(int(min(gib * 2**30, 2**62)))
+
+
+def device_memory() -> int:
+    """Bytes on one device: the accelerator's limit, or what this process may use of the host's."""
+    return min(_limit.value or 2**62, _installed_memory())
+
+
+def _installed_memory() -> int:
+    stats = jax.local_devices()[0].memory_stats()
+    if stats and "bytes_limit" in stats:
+        return int(stats["bytes_limit"])
+    if hasattr(os, "sysconf"):
+        return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits())
+    return 16 * 2**30  # Windows does not say
+
+
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's Linux control groups, and of the groups above them."""
+    groups, limits = [""], [2**63]
+    with contextlib.suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+        groups += [line.split(":", 2)[2] for line in lines if "::" in line or "memory" in line]
+    folders = {folder for group in groups for folder in Path(group.lstrip("/"), "_").parents}
+    for folder in folders:
+        for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # absent, or the word "max"
+                limits.append(int((root / "sys/fs/cgroup" / file).read_text()))
+    return limits
+
+
+def pieces(X: Any) -> int:
+    """Into how many pieces the array X is split among devices."""
+    if isinstance(X, jax.core.Tracer):
+        # The compiler has yet to place X, so count on every device of its mesh.
+        mesh = jax.typeof(X).sharding.mesh
+        return math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)
+    return X.size // math.prod(X.sharding.shard_shape(X.shape)) if isinstance(X, jax.Array) else 1
+
+
+def peak_bytes(jaxpr: Any, rows: int = 0, pieces: int = 1) -> int:
+    """The most memory that a traced program's intermediate values take at once, on one device.
+
+    The compiler's own figure exists only after compilation, and not on every platform. Arrays with
+    an axis of length `rows` are taken to be split into `pieces`.
+    """
+    known: dict[Any, int] = {}
+
+    def peak(closed: Any) -> int:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        if jaxpr in known:
+            return known[jaxpr]
+        free = {*jaxpr.constvars, *jaxpr.invars}
+        free.update(v for e in jaxpr.eqns if e.primitive.name in _NEVER_STORED for v in e.outvars)
+        live = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
+        most = held = sum(map(size, live))
+        for equation in reversed(jaxpr.eqns):
+            needed = {a for a in equation.invars if not isinstance(a, Literal)} - live - free
+            made = sum(map(size, live.intersection(equation.outvars)))
+            inside = max(map(peak, _called_by(equation)), default=0)
+            held += sum(map(size, needed))
+            most = max(most, held + max(inside - made, 0))
+            held -= made
+            live |= needed
+        known[jaxpr] = most
+        return most
+
+    def size(variable: Any) -> int:
+        aval = variable.aval
+        whole = math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
+        return whole // pieces if whole and rows in aval.shape else whole
+
+    return peak(jaxpr)
+
+
+def _called_by(equation: Any) -> list[Any]:
+    parts = jax.tree.leaves(list(equation.params.values()))
+    return [part for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
+
+
+def reserve(needed: float, job: str, way_out: str) -> None:
+    """Raise `ValueError` if this many bytes exceed one device's memory."""
+    if needed > (available := _limit.value or device_memory()):
+        raise ValueError(
+            f"{job} needs about {needed / 2**30:,.1f} GiB of memory and the device has "
+            f"{available / 2**30:,.1f} GiB: {way_out}. rlsjax.memory_limit overrides this check."
+        )

@@ -1,0 +1,91 @@
+"""What the iterative selectors share: momentum that never raises the objective, and a start."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.eigen import leading_directions
+from rlsjax._backend.linalg import divide, epsilon, row_norms
+from rlsjax.blocks.info import Info
+from rlsjax.blocks.loop import Progress, iterate, repeat
+
+T = TypeVar("T")
+
+
+class _State(NamedTuple):
+    point: Any
+    previous: Any
+    objective: Array
+    lowest: Array  # what is reported: `objective`, but for its rounding noise
+    streak: Array  # steps since the last one that was refused
+    fall: Array  # of the objective over the last block, relative
+    failure: Array  # the relative rise of a refused step that had no momentum
+
+
+def descend(
+    step: Callable[[T, T, Array], tuple[T, Array]],
+    start: T,
+    *,
+    tol: Array,
+    max_iter: Array,
+    history: int,
+    block: int,
+) -> tuple[T, Info]:
+    """Repeat `step(point, previous, momentum)`, which returns a new point and its objective.
+
+    The step must descend when its momentum is 0. Momentum grows as in Nesterov's method; a step
+    that raises the objective by more than rounding is refused and sets it back to 0. `info.error`
+    is the objective's relative fall over `block` steps: the larger of the last two, because
+    progress dips after a refusal. If even a step without momentum is refused, its rise counts too.
+    """
+
+    def attempt(state: _State) -> _State:
+        point, previous, objective, lowest, streak, fall, _ = state
+        candidate, value = step(point, previous, streak / (streak + 3))
+        # Slow methods gain less in a step than float32 resolves, so noise must not refuse it.
+        level = value <= objective + 100 * epsilon(tol) * jnp.abs(objective)
+        risen = value > lowest + epsilon(tol) ** 0.5 * jnp.abs(lowest)
+        # NaN without momentum is a real failure, so it is kept and reported.
+        accept = ~risen & (level | (streak == 0))
+        moved = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, point)
+        failure = jnp.where(accept | (streak > 0), 0, relative(value, lowest))
+        streak = jnp.where(accept & jnp.isfinite(lowest), streak + 1, 0)
+        objective = jnp.where(accept, value, objective)
+        return _State(
+            moved, point, objective, jnp.minimum(objective, lowest), streak, fall, failure
+        )
+
+    def relative(high: Array, low: Array) -> Array:
+        return jnp.where(jnp.isinf(high), 1, divide(high - low, jnp.abs(high)))
+
+    def advance(state: _State, left: Array) -> tuple[_State, Progress]:
+        steps = jnp.minimum(left, block)
+        after = repeat(attempt, state, steps)
+        after = after._replace(fall=relative(state.lowest, after.lowest))
+        fall = jnp.maximum(state.fall, after.fall)
+        return after, Progress(after.lowest, jnp.maximum(fall, after.failure), steps, fall == 0)
+
+    zero = jnp.zeros((), tol.dtype)
+    state = _State(start, start, jnp.inf + zero, jnp.inf + zero, zero, zero, zero)
+    state, info = iterate(advance, state, tol=tol, max_iter=max_iter, history=history)
+    return state.point, info
+
+
+def ahead(now: Array, before: Array, momentum: Array) -> Array:
+    """Carry non-negative numbers further along their last ratio, by at most a factor of 2."""
+    return now * jnp.clip(divide(now, before), 0.5, 2) ** momentum
+
+
+def nonnegative_start(X: Array, k: int) -> Array:
+    """(d, k) unit columns: the heavier sign of each principal direction, lifted off zero.
+
+    Unlike a random start, it follows the columns of X when they are reordered.
+    """
+    _, directions = leading_directions(X, k)
+    heavier = jnp.where(jnp.sum(directions * jnp.abs(directions), axis=1) < 0, -1, 1)
+    parts = jnp.maximum(directions * heavier[:, None], 0) + 0.1 * jnp.abs(directions)
+    parts = jnp.where(X.any(axis=0)[None, :], parts + 1e-3 * parts.max(), 0)
+    return divide(parts, row_norms(parts)[:, None]).T

@@ -1,0 +1,157 @@
+"""The coordinates in which a projection is solved: never more of them than samples."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.branches import fallback, is_differentiated
+from rlsjax._backend.cholesky import (
+    backward,
+    cholesky,
+    forward,
+    gram_error,
+    lower_half,
+    scaled_probes,
+    too_coarse,
+)
+from rlsjax._backend.eigen import leading_directions
+from rlsjax._backend.least_squares import stacked_qr
+from rlsjax._backend.linalg import (
+    column_norms,
+    divide,
+    epsilon,
+    extremes,
+    gram,
+    rough_norm,
+    summaries,
+)
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.neighbours import nearest
+from rlsjax.blocks.scaling import Normalize, Scaled, Scaling, as_points, fit_scaling
+
+
+class Frame(NamedTuple):
+    """Scaled training samples in r orthonormal coordinates, and the way back to features.
+
+    Attributes:
+        Z: (n, r) the samples to code on.
+        centred: (n, r) the same less their mean, to full relative accuracy.
+        noise: (r,) the length of the rounding in each column of `centred`.
+        basis: None if the coordinates are the features. Otherwise (r, d): the principal directions
+            or, with d > n, rows that span the samples.
+        factor: If not None, a lower triangular L such that the orthonormal basis is L⁻¹ · basis.
+        mean: (d,) the mean of the scaled samples.
+        scaling: How they were scaled.
+    """
+
+    Z: Array
+    centred: Array
+    noise: Array
+    basis: Array | None
+    factor: Array | None
+    mean: Array
+    scaling: Scaling
+
+    def to_features(self, directions: Array) -> Array:
+        """Rows in these coordinates → rows over the d features."""
+        if self.factor is not None:
+            directions = backward(self.factor, directions.T).T
+        return directions if self.basis is None else directions @ self.basis
+
+    def from_features(self, rows: Array) -> Array:
+        """Rows over the d features → their coordinates."""
+        rows = rows if self.basis is None else rows @ self.basis.T
+        return rows if self.factor is None else forward(self.factor, rows.T).T
+
+    @property
+    def coding_noise(self) -> Array:
+        """The rounding in each column of a residual Z − WZ."""
+        return self.noise + epsilon(self.Z) * rough_norm(self.Z, 0)
+
+    def nearest(self, X: Array, normalize: Normalize, k: int, **among: Any) -> tuple[Array, Array]:
+        """`nearest` in these coordinates; without PCA, from the raw samples X, which are exact."""
+        if self.basis is not None and self.factor is None:
+            return nearest(self.centred, k, **among)
+        by_rows, factors, origin, _ = self.scaling
+        return nearest(as_points(X, origin, by_rows, normalize == "rows"), k, factors, **among)
+
+
+def check_size(X: Array, n_pca: int | None) -> None:
+    """Refuse data that no projection can be fitted on."""
+    n, d = X.shape
+    if n < 2:
+        raise ValueError("A projection needs at least 2 samples; X has 1 sample.")
+    if n_pca is not None:
+        at_most("n_pca", n_pca, min(n - 1, d), f"{n} samples of {d} feature(s)")
+
+
+def make_frame(X: Array, normalize: Normalize, n_pca: int | None) -> Frame:
+    """Scale X, then reduce it to `n_pca` principal directions or to the span of its rows."""
+    check_size(X, n_pca)
+    return frame_of(fit_scaling(X, normalize), n_pca)
+
+
+def frame_of(scaled: Scaled, n_pca: int | None) -> Frame:
+    """The frame of samples that are scaled already."""
+    rows, centred, mean, offset, noise, scaling = scaled
+    if n_pca is not None:
+        _, basis = leading_directions(centred, n_pca)
+        noise = rough_norm(basis * noise[None, :], 1)
+        return Frame(rows @ basis.T, centred @ basis.T, noise, basis, None, mean, scaling)
+    if rows.shape[1] <= len(rows):
+        return Frame(rows, centred, noise, None, None, mean, scaling)
+
+    # The samples span the same space whatever their offset's length, and their Gram matrix is best
+    # conditioned when that length is their spread.
+    lengths = noise / epsilon(noise)
+    spread, length = summaries([lengths**2 / len(rows), offset**2], [])
+    ratio = jnp.sqrt(jnp.where(length > 0, divide(length, spread), len(rows)))
+    along, ratio = jnp.where(length > 0, offset, lengths), jnp.where(ratio > 0, ratio, 1)
+    L, factor, basis, noise = _span(centred + along[None, :] / ratio, noise)
+    middle = L.mean(axis=0, keepdims=True)
+    Z = L - middle + jnp.where(length > 0, ratio * middle, 0)
+    return Frame(Z, L - middle, noise, basis, factor, mean, scaling)
+
+
+def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
+    """For wide A: the triangular L of A = LQ, a factor and basis that give Q, and L's noise."""
+    fixed, n = lax.stop_gradient(A), len(A)
+    G = gram(fixed)
+    L = cholesky(G)
+    error = gram_error(G, backward(L, forward(L, scaled_probes(G))))
+    # Dependent samples leave Q undetermined. Its derivative needs a trace of independence in them.
+    jitter = jnp.where(
+        is_differentiated(A), epsilon(A) ** (4 / 3) * extremes(jnp.diagonal(G))[1], 0
+    )
+
+    def by_qr(_: Any) -> tuple[Array, Array, Array, Array]:
+        Q, R = stacked_qr(fixed.T, jitter)
+        # Coordinate j holds the rounding of the features from the j-th largest on.
+        lengths = jnp.maximum(noise, epsilon(A) * column_norms(fixed))
+        tails = jnp.sqrt(
+            jnp.cumsum(jnp.sort(lengths) ** 2)[::-1][:n] / jnp.arange(n, 0, -1, A.dtype)
+        )
+        return R.T, jnp.eye(n, dtype=A.dtype), Q.T, tails + jnp.sqrt(jitter)
+
+    fast = L, L, fixed, jnp.zeros(n, A.dtype)
+    L, factor, basis, floor = fallback(too_coarse(G, error, slack=4), by_qr, fast)
+    noise = floor + epsilon(A) * rough_norm(L, 0)
+    L, basis = _as_span_of(A, L, factor, basis)
+    return L, factor, basis, noise
+
+
+@jax.custom_jvp
+def _as_span_of(A: Array, L: Array, factor: Array, basis: Array) -> tuple[Array, Array]:
+    return L, basis
+
+
+@_as_span_of.defjvp
+def _span_tangent(primals: Any, tangents: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        (L, basis), factor = _as_span_of(*primals), primals[2]
+        Q, moved = forward(factor, basis), forward(L, tangents[0])
+        half = moved @ Q.T
+        turn = lower_half(half + half.T)
+        return (L, basis), (L @ turn, factor @ (moved - turn @ Q))

@@ -1,0 +1,69 @@
+"""Explicit kernel features, which let any linear fit run in a kernel's space."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.eigen import eigh
+from rlsjax._backend.linalg import divide, epsilon, root, typical
+from rlsjax.blocks.info import Info, imprecise
+from rlsjax.blocks.neighbours import squared_distances
+from rlsjax.blocks.scaling import Normalize, Scaling, apply_scaling, fit_scaling, inner_point
+
+Kernel: TypeAlias = Literal["rbf", "polynomial"]
+
+
+class KernelMap(NamedTuple):
+    """x ↦ k(x, samples) @ whitening, under which inner products with training samples are k."""
+
+    scaling: Scaling
+    samples: Array
+    gamma: Array
+    degree: Array  # 0 for the Gaussian kernel
+    whitening: Array
+
+
+def kernel_values(kernel: KernelMap, X: Array) -> Array:
+    """k(x, z) between raw samples X and the training samples."""
+    rows = apply_scaling(kernel.scaling, X)
+    gaussian = jnp.exp(-kernel.gamma * squared_distances(rows, kernel.samples))
+    polynomial = (1 + kernel.gamma * rows @ kernel.samples.T) ** kernel.degree
+    return jnp.where(kernel.degree == 0, gaussian, polynomial)
+
+
+def kernel_features(kernel: KernelMap, X: Array) -> Array:
+    """The features of raw samples X."""
+    return kernel_values(kernel, X) @ kernel.whitening
+
+
+def fit_kernel(
+    X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
+) -> tuple[Array, KernelMap, Info]:
+    """The training samples' kernel matrix, a map with no whitening yet, and how exact they are.
+
+    On scaled, centred samples the kernel is exp(−‖x − z‖² / t) or (1 + x·z / t)^degree, where t is
+    `width` times their mean squared distance.
+    """
+    n = len(X)
+    scaled = fit_scaling(X, normalize)
+    samples = scaled.centred
+    gamma = divide(n / 2, width * jnp.sum(samples**2))
+    power = jnp.int32(0 if kernel == "rbf" else degree)
+    fitted = KernelMap(scaled.scaling, samples, gamma, power, jnp.zeros((), X.dtype))
+    K = kernel_values(fitted, X)
+    # A kernel that is too wide for most samples, as an outlier makes it, holds only rounding of
+    # their distances. One that is too narrow magnifies that rounding.
+    squares = jnp.sum((samples - inner_point(samples)[None, :]) ** 2, axis=1)
+    wide = jnp.abs(K).sum(axis=1).max() / n / jnp.minimum(typical(gamma * squares), 1)
+    return K, fitted, imprecise(4 * epsilon(X) * (wide + gamma * squares.mean()))
+
+
+def fit_kernel_map(
+    X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
+) -> tuple[Array, KernelMap, Info]:
+    """Features F (n, n) with FFᵀ = K but for rounding, the map for new samples, and the report."""
+    K, fitted, info = fit_kernel(X, kernel, width, degree, normalize)
+    values, vectors = eigh(K)
+    lengths = jnp.where(values > 2 * epsilon(K) * values[0], root(values), 0)[None, :]
+    return vectors * lengths, fitted._replace(whitening=vectors * divide(1, lengths)), info

@@ -1,0 +1,112 @@
+"""The loop driver, the form of a solver that can be stepped, and branches that suit `vmap`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.branches import fallback, spoil, when
+from rlsjax._backend.lanes import block_rows, lane_by_lane, map_rows
+from rlsjax.blocks.info import History, Info, Status, flag
+
+__all__ = [
+    "Progress",
+    "Solver",
+    "block_rows",
+    "fallback",
+    "iterate",
+    "lane_by_lane",
+    "map_rows",
+    "repeat",
+    "spoil",
+    "when",
+]
+T = TypeVar("T")
+
+
+class Solver(NamedTuple):
+    """An iteration that the caller drives, as three pure functions.
+
+    Attributes:
+        init: `init()` gives the first state, a NamedTuple of arrays. `init(weights)` starts from
+            those weights.
+        step: `step(state)` gives the next state, which holds all that later steps depend on.
+        result: `result(state)` gives what the one-call function would, with the state's own
+            certificate in `info`.
+    """
+
+    init: Callable[..., Any]
+    step: Callable[[Any], Any]
+    result: Callable[[Any], Any]
+
+
+class Progress(NamedTuple):
+    """What a block of steps tells the driver. `halt` ends the loop short of `tol`."""
+
+    objective: Array
+    error: Array
+    steps: Array | int = 1
+    halt: Array | bool = False
+
+
+def iterate(
+    advance: Callable[[T, Array], tuple[T, Progress]],
+    state: T,
+    *,
+    tol: Array,
+    max_iter: Array,
+    history: int = 0,
+    shape: tuple[int, ...] = (),
+    resume: Info | None = None,
+) -> tuple[T, Info]:
+    """Call `advance(state, steps_left)` until its error is at most `tol`, or cannot get there.
+
+    Args:
+        advance: Takes at most `steps_left` steps, then measures the state it returns.
+        state: Any pytree.
+        tol: The error at which to stop. Its dtype is that of the report.
+        max_iter: The limit on steps.
+        history: How many checks to record.
+        shape: The shape of the error, for solvers that treat rows as separate problems.
+            Finished rows see `steps_left == 0`.
+        resume: The report of an earlier loop, which this one continues.
+    """
+
+    def running(info: Info, halt: Array) -> Array:
+        # NaN fails the first comparison, so a non-finite lane stops.
+        return (info.error > tol) & (info.n_iter < max_iter) & ~halt
+
+    def body(carry: tuple[T, Info, Array]) -> tuple[T, Info, Array]:
+        state, info, halt = carry
+        live = running(info, halt)
+        if not shape:
+            # Under `vmap` a finished lane runs on, and its result is dropped. As NaN it asks for no
+            # costly branch, and ends inner loops at once.
+            state = spoil(~live, state)
+        state, progress = advance(state, jnp.where(live, max_iter - info.n_iter, 0))
+        n_iter = info.n_iter + jnp.where(live, progress.steps, 0).astype(jnp.int32)
+        finite = jnp.isfinite(progress.error) & jnp.isfinite(progress.objective)
+        error = jnp.where(finite, progress.error, jnp.nan)
+        log = info.history
+        if log is not None:
+            pairs = zip(log[:3], (n_iter, progress.objective, error), strict=True)
+            filled = [old.at[..., log.n_checks].set(new, mode="drop") for old, new in pairs]
+            log = History(filled[0], filled[1], filled[2], jnp.minimum(log.n_checks + 1, history))
+        return state, info._replace(n_iter=n_iter, error=error, history=log), halt | progress.halt
+
+    zero = jnp.zeros(shape, jnp.int32)
+    if resume is None:
+        blank = jnp.full((*shape, history), jnp.nan, tol.dtype)
+        log = History(jnp.zeros(blank.shape, jnp.int32), blank, blank, jnp.int32(0))
+        unknown = jnp.full(shape, jnp.inf, tol.dtype)
+        resume = Info(zero, zero == 0, zero, unknown, log if history else None)
+    start = (state, resume._replace(status=zero), zero != 0)
+    state, info, _ = lax.while_loop(lambda carry: running(*carry[1:]).any(), body, start)
+    info = flag(info, ~(info.error <= tol), Status.ITERATION_LIMIT)
+    return state, flag(info, jnp.isnan(info.error), Status.NON_FINITE)
+
+
+def repeat(step: Callable[[T], T], state: T, count: Array | int) -> T:
+    """Apply `step` `count` times."""
+    return lax.fori_loop(0, count, lambda _, state: step(state), state)

@@ -1,0 +1,96 @@
+"""What every selector returns, and the default for its number of components."""
+
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.eigen import eigh
+from rlsjax._backend.linalg import epsilon, gram, probes, row_norms, summaries
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.info import Info, Status, flag
+from rlsjax.blocks.roles import Whole
+from rlsjax.blocks.scaling import centre, inverse_rms, unit_columns
+
+SURVIVAL = 1e-6  # a row of weights survives if it is longer than this share of the longest
+TIED = "the features do not vary, or all score alike"
+
+
+class Selection(NamedTuple):
+    """A ranking of features.
+
+    Attributes:
+        order: (d,) every column index, best first. Constant columns come last.
+        scores: (d,) per column; higher is better, and 0 means that the method dropped it.
+        weights: (d, k) the fitted matrix; for methods that fit none, the scores as a column.
+        info: The worst report among the fit's stages.
+    """
+
+    order: Array
+    scores: Array
+    weights: Array
+    info: Info
+
+
+def common_scale(X: Array) -> Array:
+    """Centred columns, divided by one factor so that rows have unit mean squared length."""
+    X = centre(X)
+    return X * inverse_rms(X)
+
+
+def rank_features(X: Array, weights: Array, info: Info, demand: Array | None = None) -> Selection:
+    """Rank by the rows of `weights` that survive, then by `demand`, with X's zero columns last."""
+    weights = jnp.where(X.any(axis=0)[:, None], weights, 0)
+    lengths = row_norms(weights)
+    scores = jnp.where(lengths > SURVIVAL * lengths.max(), lengths, 0)
+    return rank_scores(X, scores, info, lengths if demand is None else demand)._replace(
+        weights=weights
+    )
+
+
+def rank_scores(X: Array, scores: Array, info: Info, demand: Array) -> Selection:
+    """Rank by `scores`, then by `demand`. If neither tells the features apart, it is degenerate.
+
+    What ties remain go by a sum of squares with uneven weights on the samples, so that a column's
+    position counts only among identical ones.
+    """
+    usable = X.any(axis=0)
+    scores = jnp.where(usable, scores, 0)
+
+    def all_tied(values: Array) -> Array:
+        high, low = summaries([], [jnp.where(usable, v, -jnp.inf) for v in (values, -values)])
+        return (usable.sum() > 1) & (high + low <= 32 * epsilon(X) * jnp.abs(high))
+
+    content = (1 + probes((len(X),), X) / 10) @ (X * X)
+    first, second = (jnp.where(all_tied(key), 0, key) for key in (scores, demand))
+    order = jnp.lexsort((-content, -second, jnp.where(usable, -first, jnp.inf)))
+    silent = ~scores.any() | (all_tied(scores) & all_tied(demand))
+    return Selection(order, scores, scores[:, None], flag(info, silent, Status.DEGENERATE))
+
+
+def check_components(X: Array, k: int | None) -> int:
+    """`n_components`, if the shape of X allows that many."""
+    assert k is not None  # `entry` has estimated it
+    at_most("n_components", k, min(X.shape), f"{len(X)} sample(s) of {X.shape[1]} feature(s)")
+    return k
+
+
+@jax.jit
+def _count_above_chance(X: Array) -> Array:
+    def spectrum(Z: Array) -> Array:
+        return eigh(gram(Z if len(Z) < Z.shape[1] else Z.T))[0]
+
+    with jax.default_matmul_precision("highest"):
+        Z = unit_columns(X)
+        shuffled = jax.random.permutation(jax.random.key(0), Z, axis=0, independent=True)
+        return jnp.maximum(jnp.cumprod(spectrum(Z) > spectrum(shuffled)).sum(), 1)
+
+
+def estimated_rank(X: Any) -> int:
+    """How many leading singular values stand above those of shuffled columns."""
+    with jax.ensure_compile_time_eval():
+        return int(_count_above_chance(X))
+
+
+Rank: TypeAlias = Annotated[int | None, Whole(estimate=estimated_rank)]

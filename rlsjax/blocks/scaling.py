@@ -1,0 +1,257 @@
+"""The normalisation that fits apply before any penalty sees the data.
+
+Data is centred before it is scaled. A difference of nearby floats is exact, whereas scaling first
+would round every entry at the size of its offset.
+"""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rlsjax._backend.branches import fallback, materialised, once, with_derivative_of
+from rlsjax._backend.linalg import (
+    column_norms,
+    divide,
+    epsilon,
+    extremes,
+    inverse_peak,
+    root,
+    rough_norm,
+    row_norms,
+    summaries,
+)
+from rlsjax.blocks.masks import keep, kept_count, kept_mean, kept_rows
+
+Normalize: TypeAlias = Literal["auto", "rows", "columns", None]
+
+
+class Scaling(NamedTuple):
+    """A fitted normalisation: rows to unit length if `unit_rows`, then `factors`, one a feature.
+
+    `origin` is a point among the training samples, in their own units, and `drift` is their scaled
+    mean's distance from it. Together they hold that mean to more digits than one float could.
+    """
+
+    unit_rows: Array
+    factors: Array
+    origin: Array
+    drift: Array
+
+
+class Scaled(NamedTuple):
+    """Scaled training samples: the `rows` to code on, the `centred` ones, and their `mean`.
+
+    Only standardising centres the `rows`: centred samples sum to zero, so with d > n every code of
+    one on the others tends to −1. `offset` is their mean, and `noise` the length of the rounding in
+    each column of `centred`.
+    """
+
+    rows: Array
+    centred: Array
+    mean: Array
+    offset: Array
+    noise: Array
+    scaling: Scaling
+
+    def times(self, weights: Array) -> "Scaled":
+        """The same with each feature multiplied by its weight."""
+        rows, centred, mean, offset, noise, (by_rows, factors, origin, drift) = self
+        return Scaled(
+            rows * weights[None, :],
+            centred * weights[None, :],
+            mean * weights,
+            offset * weights,
+            lax.stop_gradient(noise * weights),
+            Scaling(by_rows, factors * weights, origin, drift * weights),
+        )
+
+
+def _inverse_lengths(X: Array) -> Array:
+    peak = inverse_peak(X, 1)
+    return divide(peak, row_norms(X * peak)[:, None])
+
+
+def unit_rows(X: Array) -> Array:
+    """Rows scaled to length 1; zero rows stay zero."""
+    return X * _inverse_lengths(X)
+
+
+def inverse_rms(X: Array, mask: Array | None = None) -> Array:
+    """One over the root mean squared row length."""
+    factor = inverse_peak(X)
+    return factor * divide(1, root(jnp.sum(keep(X * factor, mask) ** 2) / kept_count(X, mask)))
+
+
+def varies(X: Array) -> Array:
+    """Which columns differ by more than rounding. Whole numbers, such as dates, always do."""
+    low, high = extremes(X, 0)
+    rounding = 4 * epsilon(X) * jnp.maximum(jnp.abs(low), jnp.abs(high))
+    return high - low > jnp.minimum(rounding, 0.5 if X.dtype == jnp.float32 else jnp.inf)
+
+
+def inner_point(X: Array, mask: Array | None = None) -> Array:
+    """In each column one of its values, a median of nine, which an outlier does not move."""
+
+    def median(a: Array, b: Array, c: Array) -> Array:
+        return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+    last = (len(X) if mask is None else mask.sum(dtype=jnp.int32)) - 1
+    nine = lax.stop_gradient(X)[
+        kept_rows(np.arange(9, dtype=np.int32) * last // 8, mask).reshape(3, 3)
+    ]
+    return median(*median(*nine))
+
+
+def centre(X: Array, mask: Array | None = None) -> Array:
+    """Columns with mean zero; constant ones become exactly zero, but keep their derivative."""
+    moved = X - inner_point(X, mask)[None, :]
+    moved = keep(moved - kept_mean(moved, mask)[None, :], mask)
+    return with_derivative_of(moved, jnp.where(varies(X)[None, :], moved, 0))
+
+
+def unit_columns(X: Array, mask: Array | None = None) -> Array:
+    """Centred columns of length 1; constant ones become zero."""
+    centred = centre(X, mask)
+    centred *= inverse_peak(centred, 0)
+    return centred * divide(1, column_norms(centred))[None, :]
+
+
+def from_origin(
+    X: Array, origin: Array, by_rows: Array | bool, careful: bool = True, mask: Array | None = None
+) -> Array:
+    """X less the origin, both at unit length if `by_rows`.
+
+    Between nearly parallel rows that difference cancels. If `careful`, it then takes another form.
+    """
+    X_scale, origin_scale = (_row_scale(A, by_rows) for A in (X, origin[None, :]))
+    moved = X * X_scale - origin[None, :] * origin_scale
+    if by_rows is False or not careful:
+        return moved
+    turned = fallback(
+        _many_short(moved, by_rows, mask), lambda _: _turns(X, origin), lax.stop_gradient(moved)
+    )
+    return with_derivative_of(moved, turned)
+
+
+def as_points(
+    X: Array, origin: Array, by_rows: Array | bool, careful: bool = True, mask: Array | None = None
+) -> Array:
+    """Points as far apart as the rows of X, at unit length if `by_rows`.
+
+    The origin is subtracted only if many rows are near it, since that would round small entries.
+    """
+    points = _either(by_rows, _on_sphere(X), X)
+    if by_rows is False or not careful:
+        return points
+    moved = points - unit_rows(origin[None, :])
+    many = _many_short(moved, by_rows, mask)
+    turned = fallback(many, lambda _: _turns(X, origin), lax.stop_gradient(points))
+    return with_derivative_of(points, turned)
+
+
+def _on_sphere(X: Array) -> Array:
+    """`unit_rows` by true division, so that an entry which dwarfs its row becomes exactly 1."""
+    low, high = extremes(X, 1)
+    peaks = jnp.maximum(high, -low)[:, None]
+    return divide(X, peaks * row_norms(divide(X, peaks))[:, None])
+
+
+def _many_short(moved: Array, by_rows: Array | bool, mask: Array | None) -> Array:
+    lengths = rough_norm(moved, 1)
+    short = keep((lengths < 0.03) & by_rows, mask)
+    return 4 * summaries([short], [lengths])[0] > kept_count(moved, mask)
+
+
+def _row_scale(X: Array, by_rows: Array | bool) -> Array:
+    return _either(by_rows, _inverse_lengths(X), jnp.ones((len(X), 1), X.dtype))
+
+
+def _turns(X: Array, origin: Array) -> Array:
+    """x/‖x‖ − o/‖o‖ for each row x, to full relative accuracy even where x is almost parallel to o.
+
+    Such an x is a multiple of o + δ, with δ zero in o's largest entry, and then the difference is
+    (δr + o(r − 1))/‖o‖ with r = (1 + s)^(−1/2) and s = δ·(2o + δ)/‖o‖².
+    """
+    largest, direction = jnp.argmax(jnp.abs(origin)), _on_sphere(origin[None, :])
+    moved = (X - origin[None, :]) * divide(direction[0, largest], origin[largest])
+    stretch = divide(moved[:, largest], direction[0, largest])[:, None]
+    usable = (jnp.abs(stretch) < 0.5) & (origin[largest] != 0)
+    stretch = jnp.where(usable, stretch, 0)
+    kept = usable & (jnp.arange(X.shape[1]) != largest)[None, :]
+    delta = jnp.where(kept, moved - stretch * direction, 0) / (1 + stretch)
+    s = jnp.sum(delta * (2 * direction + delta), axis=1, keepdims=True)
+    near = usable & (jnp.abs(s) < 0.5)
+    shrink = jnp.expm1(-jnp.log1p(jnp.where(near, s, 0)) / 2)
+    return jnp.where(near, delta + (delta + direction) * shrink, _on_sphere(X) - direction)
+
+
+def prefers_rows(X: Array, mask: Array | None = None) -> Array:
+    """The rule of `normalize="auto"`: whether unit rows suit X better than standardised columns.
+
+    They do unless one of four things holds. The thresholds are explained in docs/scaling.md.
+    """
+    n, U, varying = kept_count(X, mask), keep(unit_rows(X), mask), varies(X)
+    lengths = keep(divide(1, _inverse_lengths(X)), mask)
+    energy, mean, peak = summaries([U * U / n, U / n], [U * U], axis=0)
+    total, squares, offset, count = summaries([energy, energy**2, mean**2, varying], [])
+    faint, _ = summaries([varying & (peak * count < 1e-3 * total)], [peak])
+    lengths *= inverse_peak(lengths)
+    length, squared_length = summaries([lengths / n, lengths**2 / n], [])
+    effective, offset = divide(total**2, squares), divide(offset, total)
+
+    few_columns_dominate = effective < 10
+    many_columns_are_faint = 4 * faint > count
+    offset_dwarfs_spread = offset > 0.995
+    standardised = (offset < 0.1) & (effective > 0.8 * count)
+    lengths_tell = standardised & (squared_length - length**2 > (0.15 * length) ** 2)
+    against = few_columns_dominate | many_columns_are_faint | offset_dwarfs_spread | lengths_tell
+    return once(~against)
+
+
+def _either(condition: Array | bool, chosen: Array, other: Array) -> Array:
+    """`jnp.where` that leaves no trace of the other side when the choice is static."""
+    if isinstance(condition, bool):
+        return chosen if condition else other
+    return jnp.where(condition, chosen, other)
+
+
+def fit_scaling(
+    X: Array, normalize: Normalize, unit_rms: bool = True, mask: Array | None = None
+) -> Scaled:
+    """Scale X, then divide by the root mean squared length of the rows to code on if `unit_rms`.
+
+    Without that last step, standardised columns have variance 1.
+    """
+    n, origin, varying = kept_count(X, mask), inner_point(X, mask), varies(X)
+    by_rows: Any = prefers_rows(X, mask) if normalize == "auto" else normalize == "rows"
+    by_columns = ~by_rows if normalize == "auto" else normalize == "columns"
+    moved = from_origin(X, origin, by_rows, normalize == "rows", mask)  # "auto" needs no care
+    moved = with_derivative_of(moved, jnp.where((varying | by_rows)[None, :], moved, 0))
+    drift = kept_mean(moved, mask)
+    centred = keep(moved - drift[None, :], mask)
+    (low, high), ones = extremes(X, 0), jnp.ones_like(drift)
+    near_one = _either(by_rows, ones, divide(1, high - low))  # or squares might overflow
+    to_unit = near_one * divide(1, column_norms(centred * near_one[None, :]))
+    factors = _either(by_columns, to_unit * n**0.5, ones)
+    rows = _either(by_columns, centred, keep(X * _row_scale(X, by_rows), mask))
+    base = origin * _row_scale(origin[None, :], by_rows)[0]
+    mean, zeros = base + drift, jnp.zeros_like(drift)
+    # Unit rows also carry the rounding of the differences in length that they removed.
+    removed = jnp.abs(divide(_inverse_lengths(origin[None, :]), _inverse_lengths(X)) - 1)
+    blur = rough_norm(keep(jnp.minimum(removed, 1), mask)) * root(base**2 * (1 - base**2))
+    blur = _either(by_rows, blur, zeros)
+    noise = epsilon(X) * (divide(1, to_unit) + jnp.where(to_unit > 0, blur, 0))
+    scaling = Scaling(jnp.bool_(by_rows), ones, origin, drift)
+    scaled = Scaled(rows, centred, mean, _either(by_columns, zeros, mean), noise, scaling)
+    if unit_rms:  # the rows' mean square is that of their offset and of their spread
+        parts = jnp.concatenate([scaled.offset * factors, divide(factors, to_unit) / n**0.5])
+        factors *= inverse_rms(parts[None, :])
+    return materialised(lambda: scaled.times(factors), factors[0])
+
+
+def apply_scaling(scaling: Scaling, X: Array) -> Array:
+    """Scale new samples as the training samples were, and subtract the mean of those."""
+    moved = from_origin(X, scaling.origin, scaling.unit_rows)
+    return moved * scaling.factors[None, :] - scaling.drift[None, :]

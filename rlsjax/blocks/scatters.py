@@ -1,0 +1,64 @@
+"""The scatter matrices that projections compare."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.eigen import eigh
+from rlsjax._backend.linalg import column_norms, divide, epsilon, gram, root
+from rlsjax.blocks.classes import Classes, class_means
+from rlsjax.blocks.frame import Frame
+from rlsjax.blocks.graphs import Structure, structure_matrix
+
+
+class Scatter(NamedTuple):
+    """A scatter `matrix` FᵀF, and a way to get the factor F should the matrix prove too coarse.
+
+    `noise` is the length of the rounding in each column of F, if that is not the frame's.
+    """
+
+    matrix: Array
+    factor: Callable[[], Array]
+    noise: Array | None = None
+
+
+def scatter(factor: Array, noise: Array | None = None) -> Scatter:
+    """The scatter of these rows."""
+    return Scatter(gram(factor.T), lambda: factor, noise)
+
+
+def between_factor(centred: Array, classes: Classes) -> Array:
+    """√n_c (m_c − m) for each class: a factor of the between-class scatter."""
+    sizes = classes.sizes.astype(centred.dtype)[:, None]
+    means = class_means(centred, classes)
+    return jnp.sqrt(sizes) * (means - sizes.T @ means / len(centred))
+
+
+def within_factor(centred: Array, classes: Classes) -> Array:
+    """Each sample minus its class mean: a factor of the within-class scatter."""
+    return centred - class_means(centred, classes)[classes.index]
+
+
+def graph_scatter(frame: Frame, V: Array, structure: Structure = "reconstruction") -> Scatter:
+    """How far samples lie from their reconstructions VZ, or from their neighbours in V."""
+    if structure == "reconstruction":
+        return scatter(frame.Z - V @ frame.Z, frame.coding_noise)
+    Z = frame.centred
+    matrix = structure_matrix(Z, V, structure)
+
+    def factor() -> Array:
+        laplacian = structure_matrix(jnp.eye(len(Z), dtype=Z.dtype), V, structure)
+        return psd_factor(lax.stop_gradient(laplacian)) @ Z
+
+    # The matrix is a difference, which cancels in a column that changes little along the edges.
+    total, along = lax.stop_gradient((column_norms(Z), root(jnp.diagonal(matrix))))
+    loss = divide(total, jnp.maximum(along, epsilon(Z) ** 0.5 * total))
+    return Scatter(matrix, factor, frame.noise * jnp.maximum(loss, 1))
+
+
+def psd_factor(S: Array) -> Array:
+    """F with FᵀF = S, for a well-scaled S; eigenvalues at the level of rounding count as zero."""
+    values, vectors = eigh(S)
+    return (vectors * jnp.where(values > 8 * epsilon(S) * values[0], root(values), 0)[None, :]).T
