@@ -14,9 +14,8 @@ import numpy as np
 import rlsjax
 from experiments import data, published_selection
 from experiments.tables import markdown, percent, save
+from rlsjax import fit_lda, fit_pca, fit_spp, fit_srcdp
 from rlsjax.classify import crc_classify, src_classify
-from rlsjax.projection.classical import fit_lda, fit_pca
-from rlsjax.projection.representation import fit_spp, fit_srcdp
 from rlsjax.study import load
 
 Split = tuple[np.ndarray, np.ndarray]

@@ -15,8 +15,7 @@ import numpy as np
 import rlsjax
 from experiments import data
 from experiments.tables import markdown, percent, save
-from rlsjax.projection.classical import fit_lda
-from rlsjax.projection.representation import fit_spp
+from rlsjax import fit_lda, fit_spp
 
 # (data, training images a person, splits)
 CASES = (("ORL", 5, 20), ("Yale", 5, 20), ("YaleB", 10, 5))

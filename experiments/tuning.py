@@ -10,8 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from experiments import data
 from experiments.tables import markdown, percent, save
-from rlsjax import fit_rlsdp, nn_accuracy, transform
-from rlsjax.tune import tune_rlsdp
+from rlsjax import fit_rlsdp, nn_accuracy, transform, tune_rlsdp
 
 # Training samples a class, and how many of Deng Cai's splits.
 SETS = {"ORL": (5, 20), "Yale": (5, 20), "YaleB": (10, 5)}

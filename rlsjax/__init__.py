@@ -2,7 +2,7 @@
 
 from rlsjax._backend.memory import memory_limit
 from rlsjax._backend.strategy import strategy
-from rlsjax.blocks.embedding import Projection, fit_embedding
+from rlsjax.blocks.embedding import Projection
 from rlsjax.blocks.info import Code, ConvergenceWarning, History, Info, Status
 from rlsjax.blocks.ranking import Selection
 from rlsjax.classify import (
@@ -16,10 +16,19 @@ from rlsjax.cluster import Clustering, kmeans, spectral_cluster
 from rlsjax.graphs import neighbor_graph
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
 from rlsjax.models import load_model, save_model, transform
-from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
+from rlsjax.projection.crp import fit_crp
 from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
-from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
+from rlsjax.projection.lda import fit_lda
+from rlsjax.projection.lpp import fit_lpp
+from rlsjax.projection.lrspp import fit_lrspp
+from rlsjax.projection.mfa import fit_mfa
+from rlsjax.projection.npe import fit_npe
+from rlsjax.projection.pca import fit_pca
 from rlsjax.projection.rlsdp import fit_rlsdp, prepare_rlsdp, solve_rlsdp
+from rlsjax.projection.rlsge import fit_embedding
+from rlsjax.projection.spp import fit_spp
+from rlsjax.projection.srcdp import fit_srcdp
+from rlsjax.projection.udp import fit_udp
 from rlsjax.selection.ggefs import fit_ggefs, prepare_ggefs, solve_ggefs
 from rlsjax.selection.gloss import fit_gloss
 from rlsjax.selection.mcfs import fit_mcfs
@@ -33,7 +42,8 @@ from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
 from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
 from rlsjax.solvers.ridge import ridge_code, ridge_graph
 from rlsjax.sweeps import read_sweep, sweep
-from rlsjax.tune import selection_frequency, tune_rlsdp
+from rlsjax.tuning.frequency import selection_frequency
+from rlsjax.tuning.rlsdp import tune_rlsdp
 
 __all__ = [
     "Clustering",

@@ -25,6 +25,7 @@ from rlsjax.blocks.linalg import (
     typical,
 )
 from rlsjax.blocks.loop import block_rows, map_rows
+from rlsjax.blocks.masks import keep, kept_mean
 from rlsjax.blocks.roles import (
     ClassCount,
     Count,
@@ -33,12 +34,14 @@ from rlsjax.blocks.roles import (
     Samples,
     StepLimit,
     TrainingLabels,
+    TrainingMask,
     TrainingSamples,
 )
 from rlsjax.blocks.scaling import Normalize, apply_scaling, centre, fit_scaling, unit_rows
 from rlsjax.solvers.lasso import sensitivity, solve_lasso
 from rlsjax.solvers.ridge import ridge_operator
 
+_IN_BATCHES = "classify in batches, or use fewer training samples or features"
 _SILENT = "every code is zero. Lower lam, or check that the training samples are not zero"
 
 
@@ -62,7 +65,7 @@ class Concentration(NamedTuple):
     info: Info
 
 
-@entry(defers=True, degenerate=_SILENT)
+@entry(differentiable=True, too_large=_IN_BATCHES, defers=True, degenerate=_SILENT)
 def src_classify(
     X: Samples,
     X_train: TrainingSamples,
@@ -72,8 +75,9 @@ def src_classify(
     lam: NonNegative = 1e-2,
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
+    mask: TrainingMask = None,
 ) -> Classification:
-    """Sparse representation classification (Wright et al. 2009).
+    """Sparse representation classification.
 
     With all rows scaled to unit length, w minimises ‖x − wD‖² + λ‖w‖₁ on the training samples D.
     The residual of class c is ‖x − δ_c(w)D‖, where δ_c keeps that class's entries.
@@ -86,13 +90,24 @@ def src_classify(
         lam: The penalty λ. From 2 upwards every code is zero.
         tol: The lasso's relative duality gap, as in `lasso_code`.
         max_iter: The lasso's limit on steps per sample.
+        mask: (m,) True for the training rows to use. The others may hold anything.
+
+    Example:
+        >>> X_train, y_train = [[1, 0, 0], [1, 0.2, 0], [0, 0, 1], [0, 0.2, 1]], [7, 7, 3, 3]
+        >>> src_classify([[1, 0.1, 0], [0, 0.1, 1]], X_train, y_train).labels.tolist()
+        [7, 3]
+
+    Reference:
+        J. Wright, A. Y. Yang, A. Ganesh, S. S. Sastry and Y. Ma, "Robust face recognition via
+        sparse representation", IEEE Transactions on Pattern Analysis and Machine Intelligence
+        31(2), 210–227, 2009.
     """
-    classes = encode(y_train, n_classes)
+    classes = encode(y_train, n_classes, mask)
     residuals, _, info = _sparse_evidence(X, X_train, classes, lam, tol, max_iter)
     return _decide(residuals, classes, info)
 
 
-@entry(defers=True, degenerate=_SILENT)
+@entry(differentiable=True, too_large=_IN_BATCHES, defers=True, degenerate=_SILENT)
 def src_concentration(
     X: Samples,
     X_train: TrainingSamples,
@@ -102,13 +117,25 @@ def src_concentration(
     lam: NonNegative = 1e-2,
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
+    mask: TrainingMask = None,
 ) -> Concentration:
     """SRC's labels with the sparsity concentration index, for rejecting unknown classes.
 
     The index is (c · max_c ‖δ_c(w)‖₁ / ‖w‖₁ − 1) / (c − 1): 1 if the code lies in one class, and 0
-    if it is spread evenly or is zero (Wright et al. 2009). Arguments are as in `src_classify`.
+    if it is spread evenly or is zero. Arguments are as in `src_classify`.
+
+    Example:
+        >>> X_train, y_train = [[1, 0, 0], [1, 0.2, 0], [0, 0, 1], [0, 0.2, 1]], [7, 7, 3, 3]
+        >>> found = src_concentration([[1, 0.1, 0], [0, 0.1, 1]], X_train, y_train)
+        >>> found.concentration.round(1).tolist()
+        [1.0, 1.0]
+
+    Reference:
+        J. Wright, A. Y. Yang, A. Ganesh, S. S. Sastry and Y. Ma, "Robust face recognition via
+        sparse representation", IEEE Transactions on Pattern Analysis and Machine Intelligence
+        31(2), 210–227, 2009.
     """
-    classes = encode(y_train, n_classes)
+    classes = encode(y_train, n_classes, mask)
     residuals, mass, info = _sparse_evidence(X, X_train, classes, lam, tol, max_iter)
     share = divide(mass.max(axis=1), mass.sum(axis=1))
     c = jnp.count_nonzero(classes.sizes).astype(X.dtype)
@@ -116,7 +143,7 @@ def src_concentration(
     return Concentration(_decide(residuals, classes, info).labels, jnp.clip(index, 0, 1), info)
 
 
-@entry(defers=True, degenerate=_SILENT)
+@entry(differentiable=True, too_large=_IN_BATCHES, defers=True, degenerate=_SILENT)
 def crc_classify(
     X: Samples,
     X_train: TrainingSamples,
@@ -125,8 +152,9 @@ def crc_classify(
     n_classes: ClassCount = None,
     lam: NonNegative = 1e-3,
     rule: Literal["ratio", "residual"] = "ratio",
+    mask: TrainingMask = None,
 ) -> Classification:
-    """Collaborative representation classification (Zhang, Yang and Feng 2011).
+    """Collaborative representation classification.
 
     With all rows scaled to unit length, w minimises ‖x − wD‖² + λ‖w‖² on the training samples D.
     Memory is linear in both numbers of samples.
@@ -139,8 +167,18 @@ def crc_classify(
         lam: The penalty λ.
         rule: "residual" scores class c by ‖x − δ_c(w)D‖, where δ_c keeps that class's entries.
             "ratio" divides this by ‖δ_c(w)‖, and gives the largest float where that is zero.
+        mask: (m,) True for the training rows to use. The others may hold anything.
+
+    Example:
+        >>> X_train, y_train = [[1, 0, 0], [1, 0.2, 0], [0, 0, 1], [0, 0.2, 1]], [7, 7, 3, 3]
+        >>> crc_classify([[1, 0.1, 0], [0, 0.1, 1]], X_train, y_train).labels.tolist()
+        [7, 3]
+
+    Reference:
+        L. Zhang, M. Yang and X. Feng, "Sparse representation or collaborative representation: which
+        helps face recognition?", IEEE International Conference on Computer Vision, 471–478, 2011.
     """
-    classes, D = encode(y_train, n_classes), unit_rows(X_train)
+    classes, D = encode(y_train, n_classes, mask), keep(unit_rows(X_train), mask)
     left, right, error = ridge_operator(D, lam, unit_rows(X))
     atoms = _group(D, classes)
 
@@ -157,7 +195,7 @@ def crc_classify(
     return _decide(residuals, classes, _unless_silent(X, coded, info))
 
 
-@entry(defers=True)
+@entry(differentiable=True, too_large=_IN_BATCHES, defers=True)
 def ridge_classify(
     X: Samples,
     X_train: TrainingSamples,
@@ -166,6 +204,7 @@ def ridge_classify(
     n_classes: ClassCount = None,
     lam: NonNegative = None,
     normalize: Normalize = None,
+    mask: TrainingMask = None,
 ) -> Classification:
     """Ridge regression onto class indicators Y: min ‖DW + b − Y‖² + λ‖W‖², with b free.
 
@@ -180,23 +219,33 @@ def ridge_classify(
             d/30 times the geometric mean of the entries' squared deviations, which neither an
             outlier nor a feature in large units inflates. On scaled samples it is 0.01 by default.
         normalize: None leaves the samples as they are. The others are as in `fit_embedding`.
+        mask: (m,) True for the training rows to use. The others may hold anything.
+
+    Example:
+        >>> X_train, y_train = [[1, 0, 0], [1, 0.2, 0], [0, 0, 1], [0, 0.2, 1]], [7, 7, 3, 3]
+        >>> ridge_classify([[1, 0.1, 0], [0, 0.1, 1]], X_train, y_train).labels.tolist()
+        [7, 3]
+
+    Reference:
+        A. E. Hoerl and R. W. Kennard, "Ridge regression: biased estimation for nonorthogonal
+        problems", Technometrics 12(1), 55–67, 1970.
     """
-    classes, (m, d) = encode(y_train, n_classes), X_train.shape
-    scaled = fit_scaling(X_train, normalize, unit_rms=normalize is not None)
+    classes, (m, d) = encode(y_train, n_classes, mask), X_train.shape
+    scaled = fit_scaling(X_train, normalize, mask, unit_rms=normalize is not None)
     unit = inverse_peak(scaled.centred)  # so that no square overflows
     D, queries = scaled.centred * unit, apply_scaling(scaled.scaling, X) * unit
     if lam is None and normalize is None:
-        lam = d / 30 * typical(((X_train - scaled.scaling.origin[None, :]) * unit) ** 2)
+        lam = d / 30 * typical(keep((X_train - scaled.scaling.origin[None, :]) * unit, mask) ** 2)
     else:
         lam = (1e-2 if lam is None else lam) * unit * unit
     Y = one_hot(classes, X)
-    W, error = ridge_solve(D, centre(Y), lam, m <= d, queries)
-    shares = Y.mean(axis=0, keepdims=True)
+    W, error = ridge_solve(D, centre(Y, mask), lam, m <= d, queries)
+    shares = kept_mean(Y, mask)[None, :]
     predicted = queries @ W + (shares - shares.max())
     return _decide(-predicted, classes, closed_form(error), offset=1 - shares.max())
 
 
-@entry()
+@entry(differentiable=True, too_large=_IN_BATCHES)
 def kernel_ridge_classify(
     X: Samples,
     X_train: TrainingSamples,
@@ -208,16 +257,27 @@ def kernel_ridge_classify(
     width: Positive = 1,
     degree: Count = 2,
     normalize: Normalize = "auto",
+    mask: TrainingMask = None,
 ) -> Classification:
     """Kernel ridge regression onto class indicators Y, without an intercept.
 
     The prediction is k(x, D)(K + λI)⁻¹Y, and the residual of class c is 1 minus its entry c.
     `kernel`, `width` and `degree` are as in `fit_kernel_pca`; `normalize` as in `fit_embedding`,
     and the rest as in `ridge_classify`.
+
+    Example:
+        >>> X_train, y_train = [[1, 0, 0], [1, 0.2, 0], [0, 0, 1], [0, 0.2, 1]], [7, 7, 3, 3]
+        >>> kernel_ridge_classify([[1, 0.1, 0], [0, 0.1, 1]], X_train, y_train).labels.tolist()
+        [7, 3]
+
+    Reference:
+        C. Saunders, A. Gammerman and V. Vovk, "Ridge regression learning algorithm in dual
+        variables", International Conference on Machine Learning, 515–521, 1998.
     """
-    classes = encode(y_train, n_classes)
-    K, fitted, info = fit_kernel(X_train, kernel, width, degree, normalize)
-    G, Y = add_diagonal(K, lam), one_hot(classes, X)
+    classes = encode(y_train, n_classes, mask)
+    K, fitted, info = fit_kernel(X_train, kernel, width, degree, normalize, mask)
+    Y = one_hot(classes, X)
+    G = add_diagonal(K, lam if mask is None else jnp.where(mask, lam, 1))
     L = cholesky(G)
     A = backward(L, forward(L, Y))
     error = 4 * jnp.linalg.norm(Y - G @ A) / jnp.linalg.norm(Y)  # rounding K errs as much as this
@@ -229,7 +289,7 @@ def _sparse_evidence(
     X: Array, X_train: Array, classes: Classes, lam: Array, tol: Array | None, max_iter: Array
 ) -> tuple[Array, Array, Info]:
     """Each class's residual and l1 mass in the lasso codes, both (n, c), and the report."""
-    D = unit_rows(X_train)
+    D = keep(unit_rows(X_train), classes.mask)
     atoms = _group(D, classes)
 
     def residuals_of(rows: Array, W: Array) -> Array:

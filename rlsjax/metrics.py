@@ -10,32 +10,27 @@ from rlsjax.blocks.classes import encode
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.linalg import divide, root
 from rlsjax.blocks.loop import spoil
+from rlsjax.blocks.masks import keep, kept_mean
 from rlsjax.blocks.neighbours import closest
 from rlsjax.blocks.roles import (
     ClassCount,
     ClusterCount,
     ClusterLabels,
     Labels,
+    Mask,
     Samples,
     TrainingLabels,
+    TrainingMask,
     TrainingSamples,
 )
-from rlsjax.blocks.scaling import as_points, from_origin, inner_point, inverse_rms
+from rlsjax.blocks.scaling import as_points, inner_point
 
 Metric: TypeAlias = Literal["cosine", "euclidean"]
 
 
-def _by_angle(X_train: Array, metric: Metric) -> Array | bool:
-    """With one component that is not zero, cosines see only a sign, so distance stands in."""
+def uses_angles(X_train: Array, metric: Metric) -> Array | bool:
+    """Whether cosines are compared. With one component in use they see only a sign, so not then."""
     return metric == "cosine" and X_train.any(axis=0).sum() > 1
-
-
-def comparable(X: Array, X_train: Array, metric: Metric) -> tuple[Array, Array]:
-    """Both sets near the origin and of about unit size, where distance ranks as `metric` does."""
-    by_angle, origin = _by_angle(X_train, metric), inner_point(X_train)
-    factor = jnp.where(by_angle, 1, inverse_rms(X_train - X_train.mean(axis=0, keepdims=True)))
-    a, b = (from_origin(Z, origin, by_angle) * factor for Z in (X, X_train))
-    return a, b
 
 
 @entry(defers=True)
@@ -46,6 +41,8 @@ def nn_accuracy(
     y_train: TrainingLabels,
     *,
     metric: Metric = "cosine",
+    mask: Mask = None,
+    train_mask: TrainingMask = None,
 ) -> Array:
     """The share of samples X whose nearest training sample has their label y.
 
@@ -55,17 +52,36 @@ def nn_accuracy(
         X_train: (m, k) training samples.
         y_train: (m,) their labels.
         metric: "cosine" or "euclidean". With one component the distance is always Euclidean.
+        mask: (n,) True for the test rows to score. The others may hold anything.
+        train_mask: (m,) the same for the training rows.
+
+    Example:
+        >>> nn_accuracy([[1], [9]], [0, 0], [[0], [10]], [0, 1]).tolist()
+        0.5
+
+    Reference:
+        T. M. Cover and P. E. Hart, "Nearest neighbor pattern classification", IEEE Transactions on
+        Information Theory 13(1), 21–27, 1967.
     """
     if metric == "cosine":
-        both = as_points(jnp.vstack([X, X_train]), inner_point(X_train), _by_angle(X_train, metric))
+        both = as_points(
+            jnp.vstack([X, X_train]), inner_point(X_train, train_mask), uses_angles(X_train, metric)
+        )
         X, X_train = both[: len(X)], both[len(X) :]
-    return spoil(jnp.isnan(X[0, 0]), jnp.mean(y_train[closest(X, X_train)] == y, dtype=X.dtype))
+    right = y_train[closest(X, X_train)] == y  # masked training rows repeat the first kept one
+    return spoil(jnp.isnan(X[0, 0]), kept_mean(right.astype(X.dtype), mask))
 
 
-def _contingency(y: Array, labels: Array, n_classes: int | None, n_clusters: int | None) -> Array:
+def _contingency(
+    y: Array, labels: Array, n_classes: int | None, n_clusters: int | None, mask: Array | None
+) -> Array:
     classes, clusters = encode(y, n_classes), encode(labels, n_clusters)
     shape = len(classes.sizes), len(clusters.sizes)
-    return jnp.zeros(shape, float).at[classes.index, clusters.index].add(1)
+    return (
+        jnp.zeros(shape, float)
+        .at[classes.index, clusters.index]
+        .add(keep(jnp.ones(len(y), float), mask))
+    )
 
 
 @entry()
@@ -75,6 +91,7 @@ def clustering_accuracy(
     *,
     n_classes: ClassCount = None,
     n_clusters: ClusterCount = None,
+    mask: Mask = None,
 ) -> Array:
     """The share of samples that the best one-to-one matching of clusters to classes gets right.
 
@@ -83,9 +100,18 @@ def clustering_accuracy(
         labels: (n,) cluster labels.
         n_classes: How many true labels there are; static. A direct call may leave it out.
         n_clusters: The same for the clusters. The two may differ.
+        mask: (n,) True for the samples to score. The others may hold anything.
+
+    Example:
+        >>> clustering_accuracy([0, 0, 1, 1], [5, 5, 5, 2]).tolist()
+        0.75
+
+    Reference:
+        D. Cai, X. He and J. Han, "Document clustering using locality preserving indexing", IEEE
+        Transactions on Knowledge and Data Engineering 17(12), 1624–1637, 2005.
     """
-    table = _contingency(y, labels, n_classes, n_clusters)
-    return table[optax.assignment.hungarian_algorithm(-table)].sum() / len(y)
+    table = _contingency(y, labels, n_classes, n_clusters, mask)
+    return table[optax.assignment.hungarian_algorithm(-table)].sum() / table.sum()
 
 
 @entry()
@@ -96,15 +122,25 @@ def nmi(
     n_classes: ClassCount = None,
     n_clusters: ClusterCount = None,
     normalizer: Literal["arithmetic", "geometric", "max", "min"] = "arithmetic",
+    mask: Mask = None,
 ) -> Array:
     """Mutual information, divided by this mean of the two entropies; 1 if both are zero.
 
     The other arguments are as in `clustering_accuracy`.
+
+    Example:
+        >>> nmi([0, 0, 1, 1], [5, 5, 2, 2]).round(3).tolist()
+        1.0
+
+    Reference:
+        N. X. Vinh, J. Epps and J. Bailey, "Information theoretic measures for clusterings
+        comparison: variants, properties, normalization and correction for chance", Journal of
+        Machine Learning Research 11, 2837–2854, 2010.
     """
-    table = _contingency(y, labels, n_classes, n_clusters)
+    table = _contingency(y, labels, n_classes, n_clusters, mask)
 
     def entropy(counts: Array) -> Array:
-        return jnp.sum(counts * jnp.log(len(y) / jnp.maximum(counts, 1))) / len(y)
+        return jnp.sum(counts * jnp.log(table.sum() / jnp.maximum(counts, 1))) / table.sum()
 
     a, b = entropy(table.sum(axis=1)), entropy(table.sum(axis=0))
     means = {

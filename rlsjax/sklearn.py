@@ -40,7 +40,7 @@ class _Estimator(BaseEstimator):
 
     _function: ClassVar[Callable[..., Any]]
     _supervised: ClassVar[bool]
-    _hidden: ClassVar[tuple[str, ...]] = ("n_classes", "graph", "history", "key")
+    _hidden: ClassVar[tuple[str, ...]] = ("n_classes", "graph", "history", "key", "mask", "init")
     _added: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(
@@ -154,7 +154,7 @@ class _Selector(SelectorMixin, _Estimator):
 class _Classifier(ClassifierMixin, _Estimator):
     """`fit` stores the training samples and sets `classes_`; the work is done by `predict`."""
 
-    _hidden = ("n_classes", "max_iter")
+    _hidden = ("n_classes", "max_iter", "mask")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, Ridge
 
 from experiments.data import unit_rows
-from rlsjax import ConvergenceWarning, Status
+from rlsjax import ConvergenceWarning, Status, fit_pca
 from rlsjax.blocks.loop import block_rows
 from rlsjax.classify import (
     crc_classify,
@@ -17,7 +17,6 @@ from rlsjax.classify import (
     src_classify,
     src_concentration,
 )
-from rlsjax.projection.classical import fit_pca
 
 LABELS = np.array([-1, 3, 7])
 

@@ -9,7 +9,8 @@ import pytest
 
 import rlsjax
 from rlsjax import Status
-from rlsjax.blocks.roles import Setting
+from rlsjax.blocks.loop import repeat
+from rlsjax.blocks.roles import Kept, Setting, roles_of
 from tests.strategies import labelled
 
 ON_THE_HOST = ("sweep", "read_sweep", "save_model", "load_model", "strategy", "memory_limit")
@@ -19,8 +20,9 @@ FUNCTIONS = [
     if inspect.isfunction(getattr(rlsjax, name)) and name not in ON_THE_HOST
 ]
 VARIANTS = [("ridge_graph", "cg"), ("lasso_graph", "proximal")]
-DIFFERENTIABLE = re.compile(
-    r"ridge_(code|graph)|lasso_(code|graph)|(fit|prepare|solve)_rlsdp|fit_embedding|transform"
+WITHOUT_A_DERIVATIVE = re.compile(  # what iterates to no closed form, or returns only counts
+    r".*(lrsp|lrr|ggefs|_solver|_path|tune|frequency|accuracy).*|nmi|kmeans|spectral_cluster"
+    r"|fit_(srcdp|random|mcfs|udfs|ndfs|gloss|rfs)"
 )
 STATIC = {"n_classes": 3, "n_clusters": 3, "n_components": 2, "n_subsamples": 2, "n_init": 2}
 REQUIRED = {"lam": 0.5, "lams": np.array([9.0, 0.5]), "beta": 0.5, "n_features": 2.0}
@@ -44,7 +46,10 @@ def sample(name, seed):
 
 
 class Case:
-    """A function, bound to its static arguments, with data and traced settings to call it on."""
+    """A function, bound to its static arguments, with data and traced settings to call it on.
+
+    The second half of a fit gets its first half, and a solver is stepped to its result.
+    """
 
     def __init__(self, name, method=None):
         self.name, self.method, self.traces = name, method, 0
@@ -52,20 +57,23 @@ class Case:
         self.prepare = name.startswith("solve_") and getattr(
             rlsjax, name.replace("solve", "prepare")
         )
-        accepted = inspect.signature(self.function).parameters
+        accepted, roles = inspect.signature(self.function).parameters, roles_of(self.function)
         self.static = {key: value for key, value in STATIC.items() if key in accepted}
         self.static |= {"method": method} if method else {}
         self.settings = {
             key: np.float64(REQUIRED[key] if p.default is p.empty else p.default)
             for key, p in accepted.items()
-            if isinstance(getattr(self.function, "roles", {}).get(key), Setting)
+            if isinstance(roles[key], Setting)
             and (p.default is p.empty or isinstance(p.default, int | float))
         }
         if name == "lrr_graph":  # at the default its noise is zero, and only rounding to compare
             self.settings["lam"] = np.float64(0.3)
+        self.roles = roles_of(self.prepare or self.function)
         positional = inspect.signature(self.prepare or self.function).parameters.values()
         self.arrays = [p.name for p in positional if p.kind is p.POSITIONAL_OR_KEYWORD]
         self.arrays = [name for name in self.arrays if name != "n_features"]
+        self.target = next((name for name in ("X", "graph") if name in self.arrays), None)
+        self.differentiable = getattr(self.function, "differentiable", name == "transform")
 
     def data(self, seed):
         return {name: sample(name, seed) for name in self.arrays}
@@ -74,10 +82,20 @@ class Case:
         self.traces += 1
         if self.prepare:
             data = {"prepared": self.prepare(**data, **({"n_classes": 3} if "y" in data else {}))}
-        return self.function(**data, **self.static, **settings)
+        result = self.function(**data, **self.static, **settings)
+        if isinstance(result, rlsjax.Solver):
+            return jax.jit(stepped)(result)
+        return result
 
 
-@pytest.fixture(params=[(name,) for name in FUNCTIONS] + VARIANTS, ids="-".join)
+def stepped(solver):
+    return solver.result(repeat(solver.step, solver.init(), 400))
+
+
+CASES = [(name,) for name in FUNCTIONS] + VARIANTS
+
+
+@pytest.fixture(params=CASES, ids="-".join)
 def case(request):
     return Case(*request.param)
 
@@ -122,7 +140,7 @@ def assert_blank(result, status):
 def test_lanes_of_one_compiled_program_equal_direct_calls(case, strategy):
     """One program: two good lanes, then NaN data, a negative setting and a single step."""
     good, swept = case.settings, next((key for key in case.settings if key != "max_iter"), None)
-    target = next((name for name in ("X", "graph") if name in case.arrays), None)
+    target = case.target
     lanes = {
         "a": (case.data(0), good),
         "b": (case.data(1), good | ({swept: good[swept] * 0.9} if swept else {})),
@@ -136,11 +154,12 @@ def test_lanes_of_one_compiled_program_equal_direct_calls(case, strategy):
         lanes["short"] = (case.data(0), good | {"max_iter": np.float64(1)})
 
     program = jax.jit(jax.vmap(case))
+    traced = program.trace(*stack(*lanes.values()))
     if strategy == "accelerator":
-        ours = program.lower(*stack(*lanes.values())).as_text()
+        assert_pinned(traced.lower(lowering_platforms=("tpu",)))
         with rlsjax.strategy("cpu"):
-            if program.lower(*stack(*lanes.values())).as_text() == ours:
-                pytest.skip("both strategies compile the same program")
+            if str(program.trace(*stack(*lanes.values())).jaxpr) == str(traced.jaxpr):
+                return  # the other strategy's test runs this very program
         case.traces = 1
     program(*stack(*reversed(lanes.values())))
     batch = jax.device_get(program(*stack(*lanes.values())))
@@ -157,7 +176,8 @@ def test_lanes_of_one_compiled_program_equal_direct_calls(case, strategy):
         with pytest.raises(ValueError, match="row 2, column 3"):
             case(*lanes["nan"])
     if "negative" in lanes:
-        assert_blank(result["negative"], Status.INVALID_ARGUMENT)
+        solver = case.name.endswith("_solver")  # its result sees only that the problem is blank
+        assert_blank(result["negative"], Status.NON_FINITE if solver else Status.INVALID_ARGUMENT)
         with pytest.raises(ValueError, match=f"{swept} must be"):
             case(*lanes["negative"])
     if "short" in lanes:
@@ -165,17 +185,85 @@ def test_lanes_of_one_compiled_program_equal_direct_calls(case, strategy):
         assert result["short"].info.status.max() == Status.ITERATION_LIMIT
 
 
+def observed(result):
+    """What a result says. A kernel model's arrays are in an arbitrary basis, so it is applied."""
+    if getattr(getattr(result, "model", result), "components", None) is None:
+        return values(result)
+    model = getattr(result, "model", result)
+    others = list(result[1:-1]) if hasattr(result, "model") else []
+    return [rlsjax.transform(model, sample("X", 2)[:7]), model.eigenvalues, *others]
+
+
+def padded(case, seed):
+    """The case's data in 23 rows, of which five, at random places, are masked and hold NaN."""
+    data, kept = case.data(seed), np.random.default_rng(seed).permutation(23) >= 5
+    kept[[0, np.argmin(kept)]] = False, kept[0]  # the first is never kept
+    for mask, axis in ((n, r.axes) for n, r in case.roles.items() if isinstance(r, Kept)):
+        data[mask] = kept
+        for name in case.arrays:
+            for along in (i for i, letter in enumerate(case.roles[name].axes) if letter == axis):
+                rows = np.moveaxis(data[name], along, 0)
+                full = np.full((23, *rows.shape[1:]), np.nan, np.float32)
+                full[kept] = rows
+                data[name] = np.moveaxis(full, 0, along)
+    return data, kept
+
+
+def test_a_masked_call_equals_the_call_on_the_kept_rows(case):
+    """In one program for all masks. A first half is seen through its second."""
+    assert ("mask" in case.roles) == (case.name != "transform")
+    if case.name == "transform" or case.name.startswith("prepare_"):
+        return
+    lanes = [padded(case, seed) for seed in (0, 1)]
+    program = jax.jit(jax.vmap(lambda data: case(data, case.settings)))
+    program(stack(*(data for data, _ in reversed(lanes))))
+    batch = jax.device_get(program(stack(*(data for data, _ in lanes))))
+    assert case.traces == 1 and (not hasattr(batch, "info") or batch.info.converged.all())
+    for seed, (_, kept) in enumerate(lanes):
+        actual = observed(jax.tree.map(lambda leaf, i=seed: leaf[i], batch))
+        expected = observed(case(case.data(seed), case.settings))
+        for a, b in zip(jax.device_get(actual), jax.device_get(expected), strict=True):
+            for axis in np.flatnonzero(np.not_equal(a.shape, b.shape)):
+                dropped, a = a.compress(~kept, axis), a.compress(kept, axis)
+                assert np.all(dropped == (-1 if a.dtype.kind == "i" else 0))
+            assert_same(a, b)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if Case(*c).differentiable], indirect=True, ids="-".join)
+def test_gradients_match_central_differences_under_vmap(x64, case):
+    """Along one direction in the data, and one in the settings."""
+    rng, h = np.random.default_rng(0), 1e-5
+    exact = {"tol": 1e-13} if "tol" in roles_of(case.function) else {}
+    settings = {k: v + 0.05 for k, v in case.settings.items() if k not in ("tol", "max_iter")}
+    floats = {k: np.float64(v) for k, v in case.data(0).items() if k != "model" and v.dtype.kind == "f"}
+    rest = {k: v for k, v in case.data(0).items() if k not in floats}
+
+    def loss(data, settings):
+        result = case(data | rest, settings | exact)
+        if case.name == "prepare_rlsdp":
+            result = rlsjax.solve_rlsdp(result)
+        return sum(jax.numpy.sin(a).sum() for a in observed(result) if a.dtype.kind == "f")
+
+    both, point = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1)))), (floats, settings)
+    for part in (0, 1)[: 1 + bool(settings)]:
+        way = [jax.tree.map(lambda a, i=i: rng.normal(size=a.shape) * (i == part), p) for i, p in enumerate(point)]
+        lanes = [jax.tree.map(lambda a, b, t=t: a + t * b, list(point), way) for t in (0, h, -h)]
+        value, slopes = both(*stack(*lanes))
+        slope = sum(np.sum(a[0] * b) for a, b in zip(jax.tree.leaves(slopes), jax.tree.leaves(way), strict=True))
+        assert slope == pytest.approx((value[1] - value[2]) / (2 * h), rel=1e-4, abs=1e-7)
+
+
 def test_dtype_is_kept_and_every_product_is_pinned(case):
     """Float32 data with float64 settings under x64; through the gradient if there is one."""
-    data = case.data(0)
-    target = next((name for name in ("X", "graph") if name in data), None)
+    data, target = case.data(0), case.target
+    assert case.differentiable != bool(WITHOUT_A_DERIVATIVE.fullmatch(case.name))
 
     def total(array):
         result = case(data | {target: array}, case.settings)
         return sum(leaf.sum() for leaf in values(result) if leaf.dtype.kind == "f"), result
 
     with jax.enable_x64(True):
-        if target and DIFFERENTIABLE.fullmatch(case.name):
+        if case.differentiable:
             traced = jax.jit(jax.grad(total, has_aux=True)).trace(data[target])
         else:
             traced = jax.jit(case).trace(data, case.settings)
@@ -189,17 +277,12 @@ def test_dtype_is_kept_and_every_product_is_pinned(case):
     }
 
 
-def test_every_product_is_pinned_in_lanes_lowered_for_a_tpu(case, strategy):
-    lanes = stack(*[(case.data(0), case.settings)] * 2)
-    lowered = jax.jit(jax.vmap(case)).trace(*lanes).lower(lowering_platforms=("tpu",))
-    assert_pinned(lowered)
-
-
-@pytest.mark.parametrize("name", ["lasso_graph", "l2p_regression"])
-def test_every_product_is_pinned_in_lanes_lowered_for_a_gpu(name, strategy):
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize("name", ["lasso_graph", "l2p_regression", "lrsp_graph", "fit_rlsdp"])
+def test_every_product_is_pinned_in_lanes_lowered_for_an_accelerator(name, platform, strategy):
     case = Case(name)
     lanes = stack(*[(case.data(0), case.settings)] * 2)
-    assert_pinned(jax.jit(jax.vmap(case)).trace(*lanes).lower(lowering_platforms=("cuda",)))
+    assert_pinned(jax.jit(jax.vmap(case)).trace(*lanes).lower(lowering_platforms=(platform,)))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ import pytest
 import scipy.linalg
 import scipy.special
 
-from rlsjax import Status, transform
-from rlsjax.tune import GRID, _refine, selection_frequency, stratified_folds, tune_rlsdp
+from rlsjax import Status, selection_frequency, transform, tune_rlsdp
+from rlsjax.tuning.folds import stratified_folds
+from rlsjax.tuning.refinement import refined
+from rlsjax.tuning.rlsdp import GRID
 
 N, D, CLASSES = 24, 40, 12  # one shape, so one compilation
 KEY = jax.random.key(3)
@@ -49,11 +51,12 @@ def literal_fit(X, y, equalized, lam, shrinkage, fisher, columns=False):
 
 def literal_scores(X, y, folds, *settings, columns=False):
     margins = []
-    for train, held in zip(folds["train"], folds["held"], strict=True):
+    for train, held in folds:
         project = literal_fit(X[train], y[train], *settings, columns)
         cosines, same = project(X[held]) @ project(X[train]).T, y[held, None] == y[train]
         margins += [np.where(same, cosines, -9).max(1) - np.where(same, -9, cosines).max(1)]
-    return scipy.special.expit(-np.array(margins) / 0.05).mean(), np.mean(np.array(margins) > 0)
+    scores = [(scipy.special.expit(-m / 0.05).mean(), np.mean(m > 0)) for m in margins]
+    return np.mean(scores, axis=0)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -62,7 +65,8 @@ def _folds(y, count, key):
 
 
 def folds_of(y, count=5, key=KEY):
-    return jax.tree.map(np.asarray, _folds(y, count, key))
+    folds = zip(*jax.device_get(_folds(y, count, key)), strict=True)
+    return [(train[a], held[b]) for train, held, a, b in folds]
 
 
 def check_against_numpy(tuned, X, y, columns=False):
@@ -117,19 +121,19 @@ def test_refinement_finds_a_known_minimum():
         distance = jnp.log(s["lam"] / 0.03) ** 2 + 30 * (s["fisher"] - 0.7) ** 2
         return jnp.stack([distance / 30, 0])
 
-    found, _ = jax.jit(lambda s: _refine(bowl, s))({"lam": 0.1, "fisher": 0.5})
+    found, _ = jax.jit(lambda s: refined(bowl, s))({"lam": 0.1, "fisher": 0.5})
     np.testing.assert_allclose([found["lam"], found["fisher"]], [0.03, 0.7], rtol=0.02)
 
 
-def test_folds_are_disjoint_stratified_and_follow_the_key():
+def test_folds_hold_out_every_sample_once_are_stratified_and_follow_the_key():
     _, y = samples(0, sizes=(10, 7, 5, 2))
     folds = folds_of(y)
-    assert len(np.unique(folds["held"])) == folds["held"].size == 20
-    for train, held in zip(folds["train"], folds["held"], strict=True):
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(N))
+    for train, held in folds:
         assert sorted([*train, *held]) == list(range(N))
         assert set(y[train]) == set(y)
         assert np.sum(y[held] == y.min()) == 2
-    assert (folds["held"] != folds_of(y, key=jax.random.key(4))["held"]).any()
+    assert (folds[0][1] != folds_of(y, key=jax.random.key(4))[0][1]).any()
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,44 @@ def eigh(S: Array) -> tuple[Array, Array]:
     return divide(values[::-1], factor), vectors[:, ::-1]
 
 
+@jax.custom_jvp
+def smooth_eigh(S: Array) -> tuple[Array, Array]:
+    """`eigh`, with a derivative in which tied eigenvectors do not turn into each other."""
+    return eigh(S)
+
+
+@smooth_eigh.defjvp
+def _eigh_tangent(primals: Any, tangents: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        values, V = smooth_eigh(*primals)
+        inner, gaps = V.T @ tangents[0] @ V, values[None, :] - values[:, None]
+        tied = jnp.abs(gaps) <= 4 * epsilon(V) * jnp.abs(values).max()
+        return (values, V), (jnp.diagonal(inner), V @ (inner * divide(1, jnp.where(tied, 0, gaps))))
+
+
+@jax.custom_jvp
+def root_and_inverse(K: Array) -> tuple[Array, Array]:
+    """F = V√Λ with FFᵀ = K but for rounding, and the transpose of its pseudo-inverse.
+
+    Any rotation of F's columns would do as well. The derivative takes the one that is smooth even
+    where eigenvalues tie, so it is right for whatever does not depend on that choice.
+    """
+    values, vectors = eigh(K)
+    lengths = jnp.where(values > 2 * epsilon(K) * values[0], root(values), 0)[None, :]
+    return vectors * lengths, vectors * divide(1, lengths)
+
+
+@root_and_inverse.defjvp
+def _root_tangent(primals: Any, tangents: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        (F, inverse), dK = root_and_inverse(*primals), tangents[0]
+        s = column_norms(F)
+        V, over = F * divide(1, s)[None, :], divide(1, s)[None, :]
+        inner = V.T @ dK @ V
+        turn, outside = inner * divide(1, s[:, None] + s[None, :]), (dK @ V - V @ inner) * over
+        return (F, inverse), (V @ turn + outside, (outside * over - inverse @ turn) * over)
+
+
 def svd(A: Array) -> tuple[Array, Array, Array]:
     """The thin singular value decomposition U, σ, Vᵀ."""
     factor = inverse_peak(A)
@@ -62,16 +100,22 @@ def noise_along(directions: Array, noise: Array, rows: int) -> Array:
     return lax.stop_gradient(3 * (1 + (len(noise) / rows) ** 0.5) * length)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def leading_directions(A: Array, k: int) -> tuple[Array, Array]:
+def leading_directions(A: Array, k: int, most: Array | float | None = None) -> tuple[Array, Array]:
     """The top k singular values of A, and its right singular vectors as rows.
 
     Those beyond the rank are zero. A direction counts as beyond it only if the rounding of the
-    columns that it draws on explains it, so columns in small units keep theirs.
+    columns that it draws on explains it, so columns in small units keep theirs. `most`, which
+    may be traced, is a known bound on the rank.
     """
+    return _leading(A, None if most is None else jnp.asarray(most, A.dtype), k)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _leading(A: Array, most: Array | None, k: int) -> tuple[Array, Array]:
     kept = min(k, *A.shape)
     sigma, rows = _by_gram(A, kept)
     rank = jnp.minimum(kept, jnp.minimum(_count_used(A, 0), _count_used(A, 1)))
+    rank = rank if most is None else jnp.minimum(rank, most.astype(jnp.int32))
     wanted, last = jnp.arange(kept) < rank, jnp.maximum(rank - 1, 0)
     coarse = sigma[last] < epsilon(A) ** 0.25 / 1.5 * sigma[0]
     found = jnp.where(wanted, sigma, 0), jnp.where(wanted[:, None], rows, 0)
@@ -141,12 +185,12 @@ def _by_layers(A: Array, k: int) -> tuple[Array, Array]:
     return divide(sigma, factor)[order], jnp.where(sigma[:, None] > 0, V, 0)[order]
 
 
-@leading_directions.defjvp
+@_leading.defjvp
 def _leading_tangent(k: int, primals: Any, tangents: Any) -> Any:
     """Tied directions do not turn into each other, which is exact for any function of the span."""
-    (A,), (dA,) = primals, tangents
+    (A, most), (dA, _) = primals, tangents
     with jax.default_matmul_precision("highest"):
-        sigma, V = leading_directions(A, max(k, min(A.shape)))
+        sigma, V = _leading(A, most, max(k, min(A.shape)))
         unit = inverse_peak(sigma)
         values, pull = (sigma * unit) ** 2, (V @ A.T * unit) @ (dA * unit)
         inner = pull @ V.T

@@ -23,10 +23,10 @@ from rlsjax._backend.linalg import (
     add_diagonal,
     divide,
     epsilon,
-    extremes,
     gram,
     rough_norm,
     row_norms,
+    summaries,
     times_upper,
 )
 
@@ -45,7 +45,7 @@ def stacked_qr(A: Array, lam: Array) -> tuple[Array, Array]:
 
     Long rows go first, so that their rounding does not swamp the short ones.
     """
-    stacked = jnp.vstack([A, jnp.sqrt(lam) * jnp.eye(A.shape[1], dtype=A.dtype)])
+    stacked = jnp.vstack([A, jnp.diag(jnp.broadcast_to(jnp.sqrt(lam), A.shape[1]))])
     order = jnp.argsort(-jnp.abs(stacked).max(axis=1))
     Q, R = jnp.linalg.qr(stacked[order])
     signs = jnp.where(jnp.diagonal(R) < 0, -1, 1).astype(R.dtype)
@@ -90,12 +90,16 @@ def ridge_factors(
     If A's columns are `atoms`, their weights are compared, and a long atom's rounding falls on the
     short ones. `gain` is how much the caller will magnify the error.
     """
-    fixed, penalty = lax.stop_gradient((A, lam))
-    G = add_diagonal(gram(fixed.T), penalty)
+    fixed, fixed_lam = lax.stop_gradient((A, lam))
+    G = gram(fixed.T)
+    # An all-zero column gets weight zero under any positive penalty, so it is given one.
+    squares = jnp.diagonal(G)
+    low, high = summaries([], [jnp.where(squares > 0, -squares, -jnp.inf), squares])
+    penalty = jnp.where((squares == 0) & (fixed_lam == 0), 1, fixed_lam)
+    G += jnp.diag(penalty)
     U, error = whitener(G)
     if atoms:
-        low, high = extremes(jnp.diagonal(G))
-        error *= jnp.maximum(jnp.sqrt(high / low) / 10, 1)
+        error *= jnp.maximum(jnp.sqrt((high + fixed_lam) / (fixed_lam - low)) / 10, 1)
 
     def by_qr(c: Array) -> Factors:
         U, Q = qr_factors(c * fixed, c * c * penalty)
@@ -112,9 +116,9 @@ def ridge_solve(
 ) -> tuple[Array, Array]:
     """argmin ‖AW − Y‖² + λ‖W‖² through AAᵀ or AᵀA, and its relative error.
 
-    That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y, and has
-    no derivative.
+    That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y.
     """
+    given, (A, Y, lam) = (A, Y, lam), lax.stop_gradient((A, Y, lam))
     G = add_diagonal(gram(A if by_samples else A.T), lam)
     L, k = cholesky(G), Y.shape[1]
     solved = backward(L, forward(L, jnp.hstack([Y if by_samples else A.T @ Y, scaled_probes(G)])))
@@ -132,7 +136,24 @@ def ridge_solve(
         return (W.ravel(), (A @ W).ravel()) if queries is None else queries @ W
 
     fast = solved[:, :k], error
-    return fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
+    W, error = fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
+    return _as_solution_of(*given, W), error
+
+
+@jax.custom_jvp
+def _as_solution_of(A: Array, Y: Array, lam: Array, W: Array) -> Array:
+    return W
+
+
+@_as_solution_of.defjvp
+def _solution_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def solution(A: Array, Y: Array, lam: Array) -> Array:
+        wide = len(A) <= A.shape[1]
+        (U, Q), _ = ridge_factors(A.T if wide else A, lam, lambda factors: factors.U)
+        return Q @ (U.T @ Y) if wide else U @ (Q.T @ Y)
+
+    with jax.default_matmul_precision("highest"):
+        return _as_solution_of(*primals), jax.jvp(solution, primals[:3], tangents[:3])[1]
 
 
 @jax.custom_jvp

@@ -1,4 +1,4 @@
-"""RLSGE: the Rayleigh quotient of two scatter matrices, which every projection here maximises."""
+"""From two scatter matrices to a projection: by their quotient, or by their difference."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,20 +8,25 @@ from jax import Array, lax
 
 from rlsjax._backend.branches import fallback, no_derivative_if
 from rlsjax._backend.cholesky import as_whitener_of, too_coarse, whitener
-from rlsjax._backend.eigen import leading_directions, noise_along, svd
+from rlsjax._backend.eigen import leading_directions, noise_along, smooth_eigh, svd
 from rlsjax._backend.least_squares import stacked_qr
-from rlsjax._backend.linalg import column_norms, divide, epsilon, extremes, rough_norm, summaries
-from rlsjax.blocks.advice import FLAT
-from rlsjax.blocks.checks import at_most, check_shape
-from rlsjax.blocks.classes import encode
+from rlsjax._backend.linalg import (
+    column_norms,
+    divide,
+    epsilon,
+    extremes,
+    gram,
+    rough_norm,
+    summaries,
+)
+from rlsjax.blocks.checks import at_most
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.frame import Frame, make_frame
-from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.frame import Frame
 from rlsjax.blocks.info import Info, Status, flag, imprecise, merge
 from rlsjax.blocks.kernels import KernelMap, kernel_features
-from rlsjax.blocks.roles import Adjacency, ClassCount, Count, Labels, NonNegative, Samples
-from rlsjax.blocks.scaling import Normalize, Scaling, apply_scaling
-from rlsjax.blocks.scatters import Scatter, between_factor, graph_scatter
+from rlsjax.blocks.roles import Samples
+from rlsjax.blocks.scaling import Scaling, apply_scaling
+from rlsjax.blocks.scatters import Scatter
 
 
 class Projection(NamedTuple):
@@ -30,7 +35,7 @@ class Projection(NamedTuple):
     Attributes:
         components: (k, d) directions, best first. Those beyond the data's rank are zero.
         mean: (d,) the mean of the scaled training samples.
-        eigenvalues: (k,) the quotient along each direction.
+        eigenvalues: (k,) what was maximised, along each direction.
         info: The worst report among the fit's stages.
         scaling: How samples are scaled before `mean` is subtracted. Its `unit_rows` says what
             `normalize="auto"` chose.
@@ -64,10 +69,10 @@ def embed(
     shrinkage: Array,
     stages: Sequence[Info] = (),
 ) -> Projection:
-    """The top k solutions of S_spread p = η (S + shrinkage · tr S / r · I) p.
+    """The top k solutions of S_spread p = η (S + shrinkage · tr S / min(n, d) · I) p.
 
     Args:
-        frame: The r coordinates that both scatters are in.
+        frame: The coordinates that both scatters are in.
         spread: A factor of S_spread, the scatter to maximise.
         compact: S, the scatter to minimise.
         k: How many directions.
@@ -78,9 +83,9 @@ def embed(
     diagonal = jnp.diagonal(compact.matrix)
     # If S is only rounding (one sample a class, say), any shrinkage leaves the identity.
     _, signal = extremes(diagonal - (8 * noise) ** 2)
-    ridge = shrinkage * jnp.where(signal > 0, diagonal.mean(), 1)
+    ridge = shrinkage * jnp.where(signal > 0, diagonal.sum() / frame.dimension, 1)
     U, error, singular = _whiten(compact, noise, ridge, len(frame.Z))
-    sigma, directions = leading_directions(no_derivative_if(singular, spread) @ U, k)
+    sigma, directions = leading_directions(no_derivative_if(singular, spread) @ U, k, _most(frame))
     directions = directions @ U.T
 
     # A direction along which the spread is only rounding is no direction.
@@ -90,6 +95,43 @@ def embed(
     components = frame.to_features(oriented(directions, frame.centred, real))
     info = flag(merge(imprecise(error), *stages), kept == 0, Status.DEGENERATE)
     return Projection(components, frame.mean, jnp.where(real, sigma**2, 0), info, frame.scaling)
+
+
+def embed_difference(
+    frame: Frame,
+    spread: Array,
+    compact: Scatter,
+    k: int,
+    weight: Array | float = 1,
+    stages: Sequence[Info] = (),
+) -> Projection:
+    """The top k orthonormal eigenvectors of S_spread − weight · S, within the span of the samples.
+
+    Nothing is inverted, so it needs no shrinkage. Eigenvalues may be negative. The other arguments
+    are as in `embed`.
+    """
+    sigma, span = leading_directions(frame.centred, min(frame.Z.shape), _most(frame))
+    varying = sigma > noise_along(span, frame.noise, len(frame.Z))
+    span = jnp.where(varying[:, None], span, 0)
+    gain, loss = gram(span @ spread.T), weight * span @ compact.matrix @ span.T
+    size = rough_norm(gain) + rough_norm(loss)
+    values, vectors = smooth_eigh(gain - loss - jnp.diag(jnp.where(varying, 0, 2 * size)))
+    real = jnp.arange(k) < varying.sum()
+    values, directions = jnp.where(real, values[:k], 0), vectors[:, :k].T @ span
+    error = 8 * epsilon(size) * divide(size, jnp.abs(values).max())
+    components = frame.to_features(oriented(directions, frame.centred, real))
+    info = flag(merge(imprecise(error), *stages), ~values.any(), Status.DEGENERATE)
+    return Projection(components, frame.mean, values, info, frame.scaling)
+
+
+def whitening_gain(shrinkage: Array) -> Array:
+    """About how much `embed` can magnify the rounding in the factor of S."""
+    return jnp.maximum((3 * lax.stop_gradient(shrinkage) + 1e-4) ** -0.5, 1)
+
+
+def _most(frame: Frame) -> Array | None:
+    """The rank that masked, centred samples cannot exceed."""
+    return None if frame.mask is None else frame.mask.sum() - 1
 
 
 def oriented(directions: Array, centred: Array, real: Array) -> Array:
@@ -133,47 +175,6 @@ def _whiten(compact: Scatter, noise: Array, ridge: Array, n: int) -> tuple[Array
 def unless_empty(V: Array, info: Info) -> Info:
     """A graph's report, degenerate if it has no edge."""
     return flag(info, ~V.any(), Status.DEGENERATE)
-
-
-@entry(differentiable=True, defers=True, degenerate=f"the graph has no edge, or {FLAT}")
-def fit_embedding(
-    X: Samples,
-    graph: Adjacency,
-    y: Labels = None,
-    *,
-    n_classes: ClassCount = None,
-    n_components: Count | None = None,
-    structure: Structure = "reconstruction",
-    shrinkage: NonNegative = 0.3,
-    n_pca: Count | None = None,
-    normalize: Normalize = "auto",
-) -> Projection:
-    """The projection that spreads the samples, or the classes, while it preserves a graph.
-
-    It solves S_spread p = η (S + shrinkage · tr S / min(n, d) · I) p for the largest η, scaled so
-    that the right-hand matrix is the identity on the solutions. S_spread is the total scatter, or
-    with labels the between-class scatter.
-
-    Args:
-        X: (n, d) samples.
-        graph: (n, n) weights V, or the result of any graph function.
-        y: (n,) integer labels, or None.
-        n_classes: How many labels there are; static. A direct call may leave it out.
-        n_components: By default min(n − 1, d), or with labels min(n_classes − 1, d).
-        structure: "reconstruction" takes S = RᵀR with R = X − VX. "laplacian" takes S = XᵀLX, with
-            L the Laplacian of (|V| + |V|ᵀ)/2 scaled to mean degree 1.
-        shrinkage: The ridge on S, relative to its mean eigenvalue. 0 solves on the range of S.
-        n_pca: First reduce to this many principal directions, which then stand in for d.
-        normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
-            features, for tables in mixed units. "auto" chooses between them from X. None does
-            neither. All then divide by the root mean squared row length.
-    """
-    check_shape("graph", graph, (len(X), len(X)))
-    frame = make_frame(X, normalize, n_pca)
-    k = component_count(n_components, frame, None if y is None else n_classes)
-    spread = frame.centred if y is None else between_factor(frame.centred, encode(y, n_classes))
-    model = embed(frame, spread, graph_scatter(frame, graph, structure), k, shrinkage)
-    return model._replace(info=unless_empty(graph, model.info))
 
 
 @entry(differentiable=True, defers=True)

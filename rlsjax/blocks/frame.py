@@ -28,6 +28,7 @@ from rlsjax._backend.linalg import (
     summaries,
 )
 from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.masks import keep, kept_count, kept_mean
 from rlsjax.blocks.neighbours import nearest
 from rlsjax.blocks.scaling import Normalize, Scaled, Scaling, as_points, fit_scaling
 
@@ -44,6 +45,7 @@ class Frame(NamedTuple):
         factor: If not None, a lower triangular L such that the orthonormal basis is L⁻¹ · basis.
         mean: (d,) the mean of the scaled samples.
         scaling: How they were scaled.
+        mask: The rows that take part, or None. The others are zero in `Z` and `centred`.
     """
 
     Z: Array
@@ -53,6 +55,13 @@ class Frame(NamedTuple):
     factor: Array | None
     mean: Array
     scaling: Scaling
+    mask: Array | None = None
+
+    @property
+    def dimension(self) -> Any:
+        """min(n, d) for the kept samples, or the number of principal directions."""
+        n, r = kept_count(self.Z, self.mask), self.Z.shape[1]
+        return r if self.mask is None else jnp.minimum(n, r)
 
     def to_features(self, directions: Array) -> Array:
         """Rows in these coordinates → rows over the d features."""
@@ -73,9 +82,10 @@ class Frame(NamedTuple):
     def nearest(self, X: Array, normalize: Normalize, k: int, **among: Any) -> tuple[Array, Array]:
         """`nearest` in these coordinates; without PCA, from the raw samples X, which are exact."""
         if self.basis is not None and self.factor is None:
-            return nearest(self.centred, k, **among)
+            return nearest(self.centred, k, mask=self.mask, **among)
         by_rows, factors, origin, _ = self.scaling
-        return nearest(as_points(X, origin, by_rows, normalize == "rows"), k, factors, **among)
+        points = as_points(X, origin, by_rows, normalize == "rows", self.mask)
+        return nearest(points, k, factors, mask=self.mask, **among)
 
 
 def check_size(X: Array, n_pca: int | None) -> None:
@@ -87,38 +97,44 @@ def check_size(X: Array, n_pca: int | None) -> None:
         at_most("n_pca", n_pca, min(n - 1, d), f"{n} samples of {d} feature(s)")
 
 
-def make_frame(X: Array, normalize: Normalize, n_pca: int | None) -> Frame:
+def make_frame(
+    X: Array, normalize: Normalize = "auto", n_pca: int | None = None, mask: Array | None = None
+) -> Frame:
     """Scale X, then reduce it to `n_pca` principal directions or to the span of its rows."""
     check_size(X, n_pca)
-    return frame_of(fit_scaling(X, normalize), n_pca)
+    return frame_of(fit_scaling(X, normalize, mask), n_pca, mask)
 
 
-def frame_of(scaled: Scaled, n_pca: int | None) -> Frame:
+def frame_of(scaled: Scaled, n_pca: int | None, mask: Array | None = None) -> Frame:
     """The frame of samples that are scaled already."""
     rows, centred, mean, offset, noise, scaling = scaled
     if n_pca is not None:
         _, basis = leading_directions(centred, n_pca)
         noise = rough_norm(basis * noise[None, :], 1)
-        return Frame(rows @ basis.T, centred @ basis.T, noise, basis, None, mean, scaling)
+        return Frame(rows @ basis.T, centred @ basis.T, noise, basis, None, mean, scaling, mask)
     if rows.shape[1] <= len(rows):
-        return Frame(rows, centred, noise, None, None, mean, scaling)
+        return Frame(rows, centred, noise, None, None, mean, scaling, mask)
 
     # The samples span the same space whatever their offset's length, and their Gram matrix is best
     # conditioned when that length is their spread.
-    lengths = noise / epsilon(noise)
-    spread, length = summaries([lengths**2 / len(rows), offset**2], [])
-    ratio = jnp.sqrt(jnp.where(length > 0, divide(length, spread), len(rows)))
+    n, lengths = kept_count(rows, mask), noise / epsilon(noise)
+    spread, length = summaries([lengths**2 / n, offset**2], [])
+    ratio = jnp.sqrt(jnp.where(length > 0, divide(length, spread), n))
     along, ratio = jnp.where(length > 0, offset, lengths), jnp.where(ratio > 0, ratio, 1)
-    L, factor, basis, noise = _span(centred + along[None, :] / ratio, noise)
-    middle = L.mean(axis=0, keepdims=True)
+    L, factor, basis, noise = _span(keep(centred + along[None, :] / ratio, mask), noise, mask)
+    middle = kept_mean(L, mask)[None, :]
     Z = L - middle + jnp.where(length > 0, ratio * middle, 0)
-    return Frame(Z, L - middle, noise, basis, factor, mean, scaling)
+    return Frame(keep(Z, mask), keep(L - middle, mask), noise, basis, factor, mean, scaling, mask)
 
 
-def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
+def _span(A: Array, noise: Array, mask: Array | None) -> tuple[Array, Array, Array, Array]:
     """For wide A: the triangular L of A = LQ, a factor and basis that give Q, and L's noise."""
     fixed, n = lax.stop_gradient(A), len(A)
     G = gram(fixed)
+    if (
+        mask is not None
+    ):  # each masked row gets a coordinate of its own, in which no kept one varies
+        G += jnp.diag(jnp.where(mask, 0, extremes(jnp.diagonal(G))[1]))
     L = cholesky(G)
     error = gram_error(G, backward(L, forward(L, scaled_probes(G))))
     # Dependent samples leave Q undetermined. Its derivative needs a trace of independence in them.
@@ -137,7 +153,7 @@ def _span(A: Array, noise: Array) -> tuple[Array, Array, Array, Array]:
 
     fast = L, L, fixed, jnp.zeros(n, A.dtype)
     L, factor, basis, floor = fallback(too_coarse(G, error, slack=4), by_qr, fast)
-    noise = floor + epsilon(A) * rough_norm(L, 0)
+    noise = floor + epsilon(A) * rough_norm(keep(L, mask), 0)
     L, basis = _as_span_of(A, L, factor, basis)
     return L, factor, basis, noise
 

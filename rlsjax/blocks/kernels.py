@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax._backend.eigen import eigh
-from rlsjax._backend.linalg import divide, epsilon, root, typical
+from rlsjax._backend.eigen import root_and_inverse
+from rlsjax._backend.linalg import divide, epsilon, typical
 from rlsjax.blocks.info import Info, imprecise
+from rlsjax.blocks.masks import keep, keep_pairs, kept_count
 from rlsjax.blocks.neighbours import squared_distances
 from rlsjax.blocks.scaling import Normalize, Scaling, apply_scaling, fit_scaling, inner_point
 
@@ -38,32 +39,40 @@ def kernel_features(kernel: KernelMap, X: Array) -> Array:
 
 
 def fit_kernel(
-    X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
+    X: Array,
+    kernel: Kernel,
+    width: Array,
+    degree: int,
+    normalize: Normalize,
+    mask: Array | None = None,
 ) -> tuple[Array, KernelMap, Info]:
     """The training samples' kernel matrix, a map with no whitening yet, and how exact they are.
 
     On scaled, centred samples the kernel is exp(−‖x − z‖² / t) or (1 + x·z / t)^degree, where t is
     `width` times their mean squared distance.
     """
-    n = len(X)
-    scaled = fit_scaling(X, normalize)
+    n, scaled = kept_count(X, mask), fit_scaling(X, normalize, mask)
     samples = scaled.centred
     gamma = divide(n / 2, width * jnp.sum(samples**2))
     power = jnp.int32(0 if kernel == "rbf" else degree)
     fitted = KernelMap(scaled.scaling, samples, gamma, power, jnp.zeros((), X.dtype))
-    K = kernel_values(fitted, X)
+    K = keep_pairs(kernel_values(fitted, X), mask)
     # A kernel that is too wide for most samples, as an outlier makes it, holds only rounding of
     # their distances. One that is too narrow magnifies that rounding.
-    squares = jnp.sum((samples - inner_point(samples)[None, :]) ** 2, axis=1)
+    squares = keep(jnp.sum((samples - inner_point(samples, mask)[None, :]) ** 2, axis=1), mask)
     wide = jnp.abs(K).sum(axis=1).max() / n / jnp.minimum(typical(gamma * squares), 1)
-    return K, fitted, imprecise(4 * epsilon(X) * (wide + gamma * squares.mean()))
+    return K, fitted, imprecise(4 * epsilon(X) * (wide + gamma * squares.sum() / n))
 
 
 def fit_kernel_map(
-    X: Array, kernel: Kernel, width: Array, degree: int, normalize: Normalize
+    X: Array,
+    kernel: Kernel,
+    width: Array,
+    degree: int,
+    normalize: Normalize,
+    mask: Array | None = None,
 ) -> tuple[Array, KernelMap, Info]:
     """Features F (n, n) with FFᵀ = K but for rounding, the map for new samples, and the report."""
-    K, fitted, info = fit_kernel(X, kernel, width, degree, normalize)
-    values, vectors = eigh(K)
-    lengths = jnp.where(values > 2 * epsilon(K) * values[0], root(values), 0)[None, :]
-    return vectors * lengths, fitted._replace(whitening=vectors * divide(1, lengths)), info
+    K, fitted, info = fit_kernel(X, kernel, width, degree, normalize, mask)
+    features, whitening = root_and_inverse(K)
+    return features, fitted._replace(whitening=keep(whitening, mask)), info

@@ -98,9 +98,7 @@ def inner_point(X: Array, mask: Array | None = None) -> Array:
         return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
     last = (len(X) if mask is None else mask.sum(dtype=jnp.int32)) - 1
-    nine = lax.stop_gradient(X)[
-        kept_rows(np.arange(9, dtype=np.int32) * last // 8, mask).reshape(3, 3)
-    ]
+    nine = X[kept_rows(np.arange(9, dtype=np.int32) * last // 8, mask).reshape(3, 3)]
     return median(*median(*nine))
 
 
@@ -218,14 +216,23 @@ def _either(condition: Array | bool, chosen: Array, other: Array) -> Array:
 
 
 def fit_scaling(
-    X: Array, normalize: Normalize, unit_rms: bool = True, mask: Array | None = None
+    X: Array,
+    normalize: Normalize,
+    mask: Array | None = None,
+    *,
+    unit_rms: bool = True,
+    standardise: Array | bool = False,
 ) -> Scaled:
-    """Scale X, then divide by the root mean squared length of the rows to code on if `unit_rms`.
+    """Scale the kept rows of X as `normalize` says. The others become zero.
 
-    Without that last step, standardised columns have variance 1.
+    With `unit_rms` all are then divided by the root mean squared length of the rows to code on;
+    without it, standardised columns have variance 1. Where `standardise` holds, which may be
+    traced, "auto" chooses columns.
     """
     n, origin, varying = kept_count(X, mask), inner_point(X, mask), varies(X)
+    normalize = "columns" if standardise is True else normalize
     by_rows: Any = prefers_rows(X, mask) if normalize == "auto" else normalize == "rows"
+    by_rows = by_rows if standardise is False or normalize != "auto" else by_rows & ~standardise
     by_columns = ~by_rows if normalize == "auto" else normalize == "columns"
     moved = from_origin(X, origin, by_rows, normalize == "rows", mask)  # "auto" needs no care
     moved = with_derivative_of(moved, jnp.where((varying | by_rows)[None, :], moved, 0))

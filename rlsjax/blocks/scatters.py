@@ -6,11 +6,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax._backend.branches import is_needed
 from rlsjax._backend.eigen import eigh
 from rlsjax._backend.linalg import column_norms, divide, epsilon, gram, root
 from rlsjax.blocks.classes import Classes, class_means
 from rlsjax.blocks.frame import Frame
 from rlsjax.blocks.graphs import Structure, structure_matrix
+from rlsjax.blocks.masks import keep, kept_count
 
 
 class Scatter(NamedTuple):
@@ -25,20 +27,49 @@ class Scatter(NamedTuple):
 
 
 def scatter(factor: Array, noise: Array | None = None) -> Scatter:
-    """The scatter of these rows."""
+    """The scatter FᵀF of these rows F, whose columns' rounding is `noise` or else the frame's."""
     return Scatter(gram(factor.T), lambda: factor, noise)
+
+
+def blend(first: Scatter, second: Scatter, share: Array) -> Scatter:
+    """(1 − share) · first + share · second, with `second` scaled to the trace of `first`."""
+    a, b = 1 - share, share * divide(jnp.trace(first.matrix), jnp.trace(second.matrix))
+    noise = None
+    if first.noise is not None and second.noise is not None:
+        noise = lax.stop_gradient(jnp.sqrt(a) * first.noise + jnp.sqrt(b) * second.noise)
+    return Scatter(
+        a * first.matrix + b * second.matrix,
+        lambda: jnp.vstack([jnp.sqrt(a) * first.factor(), jnp.sqrt(b) * second.factor()]),
+        noise,
+    )
 
 
 def between_factor(centred: Array, classes: Classes) -> Array:
     """√n_c (m_c − m) for each class: a factor of the between-class scatter."""
     sizes = classes.sizes.astype(centred.dtype)[:, None]
     means = class_means(centred, classes)
-    return jnp.sqrt(sizes) * (means - sizes.T @ means / len(centred))
+    return jnp.sqrt(sizes) * (means - sizes.T @ means / kept_count(centred, classes.mask))
 
 
 def within_factor(centred: Array, classes: Classes) -> Array:
     """Each sample minus its class mean: a factor of the within-class scatter."""
-    return centred - class_means(centred, classes)[classes.index]
+    return keep(centred - class_means(centred, classes)[classes.index], classes.mask)
+
+
+def within_scatter(frame: Frame, classes: Classes, weight: Array | None = None) -> Scatter:
+    """The within-class scatter. If the `weight` that it will get is 0, its matrix is left zero."""
+    Z = frame.centred
+
+    def factor() -> Array:
+        return within_factor(Z, classes)
+
+    needed, blank = weight is None or is_needed(weight), jnp.zeros((Z.shape[1],) * 2, Z.dtype)
+    matrix = (
+        gram(factor().T)
+        if needed is True
+        else lax.cond(needed, lambda: gram(factor().T), lambda: blank)
+    )
+    return Scatter(matrix, factor, frame.noise)
 
 
 def graph_scatter(frame: Frame, V: Array, structure: Structure = "reconstruction") -> Scatter:
@@ -46,10 +77,10 @@ def graph_scatter(frame: Frame, V: Array, structure: Structure = "reconstruction
     if structure == "reconstruction":
         return scatter(frame.Z - V @ frame.Z, frame.coding_noise)
     Z = frame.centred
-    matrix = structure_matrix(Z, V, structure)
+    matrix = structure_matrix(Z, V, structure, mask=frame.mask)
 
     def factor() -> Array:
-        laplacian = structure_matrix(jnp.eye(len(Z), dtype=Z.dtype), V, structure)
+        laplacian = structure_matrix(jnp.eye(len(Z), dtype=Z.dtype), V, structure, mask=frame.mask)
         return psd_factor(lax.stop_gradient(laplacian)) @ Z
 
     # The matrix is a difference, which cancels in a column that changes little along the edges.

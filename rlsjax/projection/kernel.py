@@ -7,13 +7,24 @@ from rlsjax.blocks.entry import entry
 from rlsjax.blocks.info import Info, imprecise, merge
 from rlsjax.blocks.kernels import Kernel, KernelMap, fit_kernel_map
 from rlsjax.blocks.linalg import epsilon, row_norms
-from rlsjax.blocks.roles import ClassCount, Count, Labels, NonNegative, Positive, Samples, Share
+from rlsjax.blocks.masks import kept_count
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Labels,
+    Mask,
+    NonNegative,
+    Positive,
+    Samples,
+    Share,
+)
 from rlsjax.blocks.scaling import Normalize
-from rlsjax.projection.classical import fit_lda, fit_pca
+from rlsjax.projection.lda import fit_lda
+from rlsjax.projection.pca import fit_pca
 from rlsjax.projection.rlsdp import fit_rlsdp
 
 
-@entry(defers=True, degenerate="the samples do not differ")
+@entry(differentiable=True, defers=True, degenerate="the samples do not differ")
 def fit_kernel_pca(
     X: Samples,
     y: Labels = None,
@@ -25,10 +36,12 @@ def fit_kernel_pca(
     degree: Count = 2,
     n_pca: Count | None = None,
     normalize: Normalize = None,
+    mask: Mask = None,
 ) -> Projection:
-    """Kernel PCA (Schölkopf, Smola and Müller 1998): `fit_pca` in the kernel's feature space.
+    """Kernel PCA: `fit_pca` in the kernel's feature space.
 
-    As in scikit-learn, `eigenvalues` are those of the centred kernel matrix.
+    As in scikit-learn, `eigenvalues` are those of the centred kernel matrix. `components` refer to
+    an arbitrary basis of that space, so take gradients through `transform` or the `eigenvalues`.
 
     Args:
         X: (n, d) samples.
@@ -41,17 +54,27 @@ def fit_kernel_pca(
         degree: The polynomial's degree; static.
         n_pca: First reduce the kernel features to this many principal directions.
         normalize: How samples are scaled before the kernel sees them, as in `fit_embedding`.
+        mask: (n,) True for the rows to fit on. The others may hold anything.
 
     Returns:
         A `Projection` that holds the training samples, for `transform`.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(12, 5))
+        >>> transform(fit_kernel_pca(X, n_components=2), X).shape
+        (12, 2)
+
+    Reference:
+        B. Schölkopf, A. Smola and K.-R. Müller, "Nonlinear component analysis as a kernel
+        eigenvalue problem", Neural Computation 10(5), 1299–1319, 1998.
     """
-    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
-    model = fit_pca(features, n_components=n_components, n_pca=n_pca)
-    model = model._replace(eigenvalues=model.eigenvalues * (len(X) - 1))
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize, mask)
+    model = fit_pca(features, n_components=n_components, n_pca=n_pca, mask=mask)
+    model = model._replace(eigenvalues=model.eigenvalues * (kept_count(X, mask) - 1))
     return model._replace(kernel=fitted, info=merge(model.info, info))
 
 
-@entry(min_classes=2, defers=True)
+@entry(differentiable=True, min_classes=2, defers=True)
 def fit_kernel_lda(
     X: Samples,
     y: Labels = None,
@@ -64,12 +87,22 @@ def fit_kernel_lda(
     shrinkage: NonNegative = 0.3,
     n_pca: Count | None = None,
     normalize: Normalize = "auto",
+    mask: Mask = None,
 ) -> Projection:
-    """Kernel discriminant analysis (Baudat and Anouar 2000): `fit_lda` in the feature space.
+    """Kernel discriminant analysis: `fit_lda` in the feature space.
 
     The kernel's arguments are as in `fit_kernel_pca`, and the rest as in `fit_lda` with d = n.
+
+    Example:
+        >>> X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+        >>> transform(fit_kernel_lda(X, y), X).shape
+        (12, 2)
+
+    Reference:
+        G. Baudat and F. Anouar, "Generalized discriminant analysis using a kernel approach", Neural
+        Computation 12(10), 2385–2404, 2000.
     """
-    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize, mask)
     model = fit_lda(
         features,
         y,
@@ -78,11 +111,12 @@ def fit_kernel_lda(
         shrinkage=shrinkage,
         n_pca=n_pca,
         normalize=None,
+        mask=mask,
     )
     return _whitened_through(fitted, model, features, info)
 
 
-@entry(min_classes=2, defers=True)
+@entry(differentiable=True, min_classes=2, defers=True)
 def fit_kernel_rlsdp(
     X: Samples,
     y: Labels = None,
@@ -97,12 +131,23 @@ def fit_kernel_rlsdp(
     fisher: Share = 0,
     n_pca: Count | None = None,
     normalize: Normalize = "auto",
+    mask: Mask = None,
 ) -> Projection:
     """`fit_rlsdp` in the kernel's feature space, where both the codes and the scatters are taken.
 
     The kernel's arguments are as in `fit_kernel_pca`, and the rest as in `fit_rlsdp` with d = n.
+    The kernel form is our extension.
+
+    Example:
+        >>> X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+        >>> transform(fit_kernel_rlsdp(X, y), X).shape
+        (12, 2)
+
+    Reference:
+        W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
+        for feature extraction", Neurocomputing 175, 198–205, 2016.
     """
-    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize)
+    features, fitted, info = fit_kernel_map(X, kernel, width, degree, normalize, mask)
     model = fit_rlsdp(
         features,
         y,
@@ -113,6 +158,7 @@ def fit_kernel_rlsdp(
         fisher=fisher,
         n_pca=n_pca,
         normalize=None,
+        mask=mask,
     )
     return _whitened_through(fitted, model, features, info)
 

@@ -2,30 +2,57 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from rlsjax._backend.branches import is_needed
-from rlsjax._backend.class_sums import class_reconstruction
 from rlsjax.blocks.classes import Classes, encode
-from rlsjax.blocks.embedding import Projection, component_count, embed
+from rlsjax.blocks.embedding import Projection, component_count, embed, whitening_gain
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.frame import Frame, make_frame
-from rlsjax.blocks.info import Info, exact
-from rlsjax.blocks.linalg import divide, gram
-from rlsjax.blocks.roles import ClassCount, Count, Labels, NonNegative, Samples, Share
+from rlsjax.blocks.info import Info, exact, merge
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Labels,
+    Mask,
+    NonNegative,
+    Samples,
+    Share,
+)
 from rlsjax.blocks.scaling import Normalize
-from rlsjax.blocks.scatters import Scatter, between_factor, scatter, within_factor
+from rlsjax.blocks.scatters import Scatter, between_factor, blend, scatter, within_scatter
+from rlsjax.solvers.factored import RidgeGraph
 
 
-class PreparedRLSDP(NamedTuple):
-    """All of an RLSDP fit that does not depend on `lam`, `shrinkage` or `fisher`."""
+def rlsdp(
+    frame: Frame,
+    classes: Classes,
+    S_w: Scatter,
+    k: int,
+    lam: Array,
+    shrinkage: Array,
+    fisher: Array,
+) -> Projection:
+    """The method. Every RLSDP fit runs these lines, at every size, tuned or with a kernel."""
+    X = frame.Z  # the scaled samples, in rows
 
-    frame: Frame
-    classes: Classes
-    between: Array
-    within_scatter: Array
-    info: Info
+    # 1. Code each sample on all the others: min ‖xᵢ − wX‖² + λ‖w‖² with wᵢ = 0.
+    W = RidgeGraph(X, lam)
+
+    # 2. Keep the entries that join samples of one class. To change them, add `.edit(...)`.
+    W_c = W.within(classes)
+
+    # 3. The compactness scatter S = RᵀR, of what those entries fail to rebuild: R = X − W_c X.
+    rebuilt, coding = W_c.times(X, gain=whitening_gain(shrinkage))
+    S = scatter(X - rebuilt, noise=frame.coding_noise)
+
+    # Our extension: mix in a share of LDA's within-class scatter. The paper's share is 0.
+    S = blend(S, S_w, fisher)
+
+    # 4. The between-class scatter S_b = BᵀB, where B has a row √n_c (m_c − m) for each class.
+    B = between_factor(frame.centred, classes)
+
+    # 5. The k directions with the largest pᵀS_b p / pᵀSp, once S is shrunk towards the identity.
+    return embed(frame, B, S, k, shrinkage, stages=[coding])
 
 
 @entry(differentiable=True, defers=True, min_classes=2)
@@ -40,10 +67,12 @@ def fit_rlsdp(
     fisher: Share = 0,
     n_pca: Count | None = None,
     normalize: Normalize = "auto",
+    mask: Mask = None,
 ) -> Projection:
     """Find directions that separate classes and keep each sample near its class's part of its code.
 
-    With W_c the same-class entries of the ridge graph, R = X − W_c X and S = RᵀR, it solves
+    Each sample is coded on the others by ridge regression, and W_c keeps the weights within its own
+    class. With R = X − W_c X and S = RᵀR, the directions p solve
     S_b p = η (S + shrinkage · tr S / min(n, d) · I) p for the largest η.
 
     Args:
@@ -59,12 +88,32 @@ def fit_rlsdp(
         normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
             features, for tables in mixed units. "auto" chooses between them from X, and
             `model.scaling.unit_rows` says which. None does neither.
+        mask: (n,) True for the rows to fit on. The others may hold anything.
 
     Returns:
         A `Projection`, for `transform`.
+
+    Example:
+        >>> X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+        >>> fit_rlsdp(X, y).components.shape
+        (2, 5)
+
+    Reference:
+        W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
+        for feature extraction", Neurocomputing 175, 198–205, 2016.
     """
-    prepared = prepare_in(make_frame(X, normalize, n_pca), encode(y, n_classes), is_needed(fisher))
-    return _solve(prepared, n_components, lam, shrinkage, fisher)
+    frame, classes = make_frame(X, normalize, n_pca, mask), encode(y, n_classes, mask)
+    k, S_w = component_count(n_components, frame, n_classes), within_scatter(frame, classes, fisher)
+    return rlsdp(frame, classes, S_w, k, lam, shrinkage, fisher)
+
+
+class PreparedRLSDP(NamedTuple):
+    """All of an RLSDP fit that does not depend on `lam`, `shrinkage` or `fisher`."""
+
+    frame: Frame
+    classes: Classes
+    within_scatter: Array
+    info: Info
 
 
 @entry(differentiable=True, defers=True, min_classes=2)
@@ -75,9 +124,27 @@ def prepare_rlsdp(
     n_classes: ClassCount = None,
     n_pca: Count | None = None,
     normalize: Normalize = "auto",
+    mask: Mask = None,
 ) -> PreparedRLSDP:
-    """The first half of `fit_rlsdp`: scale and factor the data, once for any number of settings."""
-    return prepare_in(make_frame(X, normalize, n_pca), encode(y, n_classes))
+    """The first half of `fit_rlsdp`: scale and factor the data, once for any number of settings.
+
+    The arguments are as there, and `solve_rlsdp` takes the result.
+
+    Example:
+        >>> X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+        >>> prepare_rlsdp(X, y).classes.sizes.tolist()
+        [4, 4, 4]
+
+    Reference:
+        W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
+        for feature extraction", Neurocomputing 175, 198–205, 2016.
+    """
+    return prepare_in(make_frame(X, normalize, n_pca, mask), encode(y, n_classes, mask))
+
+
+def prepare_in(frame: Frame, classes: Classes) -> PreparedRLSDP:
+    """`prepare_rlsdp` for samples that are in a frame already."""
+    return PreparedRLSDP(frame, classes, within_scatter(frame, classes).matrix, exact(frame.Z))
 
 
 @entry(differentiable=True, defers=True)
@@ -89,39 +156,20 @@ def solve_rlsdp(
     shrinkage: NonNegative = 0.3,
     fisher: Share = 0,
 ) -> Projection:
-    """The second half of `fit_rlsdp`. Fewer components are the first rows of more."""
-    return _solve(prepared, n_components, lam, shrinkage, fisher)
+    """The second half of `fit_rlsdp`, with its settings. Fewer components are the first of more.
 
+    Example:
+        >>> X, y = np.random.default_rng(0).normal(size=(12, 5)), np.arange(12) % 3
+        >>> prepared = prepare_rlsdp(X, y)
+        >>> [solve_rlsdp(prepared, lam=lam).components.shape for lam in (0.01, 1)]
+        [(2, 5), (2, 5)]
 
-def prepare_in(frame: Frame, classes: Classes, with_within: Array | bool = True) -> PreparedRLSDP:
-    """The class scatters in a frame. Only `fisher` needs the one within classes."""
-    Z = frame.centred
-    within = lax.cond(
-        with_within,
-        lambda: gram(within_factor(Z, classes).T),
-        lambda: jnp.zeros((Z.shape[1], Z.shape[1]), Z.dtype),
-    )
-    return PreparedRLSDP(frame, classes, between_factor(Z, classes), within, exact(Z))
-
-
-def _solve(
-    prepared: PreparedRLSDP, n_components: int | None, lam: Array, shrinkage: Array, fisher: Array
-) -> Projection:
-    frame, classes, between, within_scatter, info = prepared
+    Reference:
+        W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
+        for feature extraction", Neurocomputing 175, 198–205, 2016.
+    """
+    frame, classes, matrix, info = prepared
     k = component_count(n_components, frame, len(classes.sizes))
-    gain = jnp.maximum((3 * lax.stop_gradient(shrinkage) + 1e-4) ** -0.5, 1)
-    reconstruction, coding = class_reconstruction(frame.Z, classes, lam, gain)
-    residual = scatter(frame.Z - reconstruction, frame.coding_noise)
-    within = Scatter(within_scatter, lambda: within_factor(frame.centred, classes), frame.noise)
-    return embed(frame, between, _mix(residual, within, fisher), k, shrinkage, [info, coding])
-
-
-def _mix(residual: Scatter, within: Scatter, fisher: Array) -> Scatter:
-    """(1 − fisher) · residual + fisher · within, with `within` scaled to the same trace."""
-    assert residual.noise is not None and within.noise is not None
-    a, b = 1 - fisher, fisher * divide(jnp.trace(residual.matrix), jnp.trace(within.matrix))
-    return Scatter(
-        a * residual.matrix + b * within.matrix,
-        lambda: jnp.vstack([jnp.sqrt(a) * residual.factor(), jnp.sqrt(b) * within.factor()]),
-        lax.stop_gradient(jnp.sqrt(a) * residual.noise + jnp.sqrt(b) * within.noise),
-    )
+    S_w = within_scatter(frame, classes)._replace(matrix=matrix)
+    model = rlsdp(frame, classes, S_w, k, lam, shrinkage, fisher)
+    return model._replace(info=merge(info, model.info))

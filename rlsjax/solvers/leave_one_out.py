@@ -13,7 +13,7 @@ from jax import Array, lax
 from rlsjax._backend.branches import fallback, no_derivative_if, with_derivative_of
 from rlsjax._backend.cholesky import tolerated
 from rlsjax._backend.least_squares import Factors, measured, qr_factors, ridge_factors
-from rlsjax._backend.linalg import epsilon, probes, zero_diagonal
+from rlsjax._backend.linalg import epsilon, gram, probes, upper_gram, zero_diagonal
 from rlsjax.blocks.info import Info, closed_form
 
 
@@ -28,30 +28,36 @@ class Rows(NamedTuple):
 def times_graph(
     X: Array,
     lam: Array,
-    product: Callable[[Array], Array],
+    product: Callable[[Array, Array], Array],
     by_rows: Callable[[Rows], Array],
     gain: Array | float = 1,
 ) -> tuple[Array, Info]:
-    """A linear function of each row of W, and its report.
+    """A function of each row of W, and its report.
 
     Args:
         X: (n, d) samples.
         lam: The penalty.
-        product: Applies the function to QQᵀ without its diagonal, given Q. For n ≤ d, Q is upper
-            triangular.
+        product: Given Q and the column s, applies the function to sQQᵀ without its diagonal. For
+            n ≤ d, Q is upper triangular.
         by_rows: Applies it to some rows that are given in full.
         gain: How much the caller will magnify the result's rounding.
     """
     if len(X) > X.shape[1]:
-        return _tall(X, lam, lambda factors: product(factors.Q), by_rows, gain)
+        return _tall(X, lam, lambda factors, s: product(factors.Q, s), by_rows, gain)
     factors, error = ridge_factors(X.T, lam, _wide_sample, with_q=False, atoms=True)
-    return -product(factors.U) / jnp.sum(factors.U**2, axis=1)[:, None], closed_form(error)
+    return product(factors.U, -1 / jnp.sum(factors.U**2, axis=1)[:, None]), closed_form(error)
+
+
+def dense_graph(X: Array, lam: Array) -> tuple[Array, Info]:
+    """W itself."""
+    products = upper_gram if len(X) <= X.shape[1] else gram
+    return times_graph(X, lam, lambda Q, s: s * zero_diagonal(products(Q)), lambda r: r.weights)
 
 
 def graph_residual(X: Array, lam: Array) -> tuple[Array, Info]:
     """X − WX without the subtraction, which cancels when the samples fit each other closely."""
     if len(X) > X.shape[1]:
-        return _tall(X, lam, lambda f: lam * f.Q @ f.U.T, lambda rows: rows.residual)
+        return _tall(X, lam, lambda f, s: lam * s * (f.Q @ f.U.T), lambda rows: rows.residual)
 
     def residual(factors: Factors) -> Array:
         return factors.U @ factors.Q.T / jnp.sum(factors.U**2, axis=1)[:, None]
@@ -68,16 +74,16 @@ def _wide_sample(factors: Factors) -> Array:
 def _tall(
     X: Array,
     lam: Array,
-    numerator: Callable[[Factors], Array],
+    scaled: Callable[[Factors, Array], Array],
     by_rows: Callable[[Rows], Array],
     gain: Array | float = 1,
 ) -> tuple[Array, Info]:
-    """`numerator` over 1 − Hᵢᵢ, but for the rows in which that difference has lost its digits."""
+    """`scaled` by 1 / (1 − Hᵢᵢ), but for the rows in which that difference has lost its digits."""
     sample = probes((len(X), 8), X)
     factors, error = ridge_factors(X, lam, lambda f: f.Q @ (f.Q.T @ sample), gain=gain)
     leverage = jnp.sum(factors.Q**2, axis=1)
     slack = jnp.maximum(1 - leverage, epsilon(X))
-    result = numerator(factors) / slack[:, None]
+    result = scaled(factors, 1 / slack[:, None])
 
     # Exact factors have QᵀQ + λUᵀU = I, so what is missing along qᵢ is the error of Hᵢᵢ.
     (U, Q), (fixed, penalty), leverage = lax.stop_gradient((factors, (X, lam), leverage))

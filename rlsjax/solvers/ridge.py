@@ -10,19 +10,16 @@ from rlsjax._backend.linalg import (
     default_tol,
     divide,
     epsilon,
-    gram,
     implicit,
     probes,
     row_norms,
-    upper_gram,
-    zero_diagonal,
 )
 from rlsjax.blocks.checks import check_shape
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.info import Code, Info, closed_form
 from rlsjax.blocks.loop import Progress, iterate, repeat
 from rlsjax.blocks.roles import Checks, NonNegative, Samples, Start, StepLimit, TrainingSamples
-from rlsjax.solvers.leave_one_out import times_graph
+from rlsjax.solvers.leave_one_out import dense_graph
 
 _State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
 
@@ -86,8 +83,7 @@ def ridge_graph(
     if method == "cg":
         others = ~jnp.eye(n, dtype=bool)
         return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)
-    products = upper_gram if n <= X.shape[1] else gram
-    return Code(*times_graph(X, lam, lambda Q: zero_diagonal(products(Q)), lambda r: r.weights))
+    return Code(*dense_graph(X, lam))
 
 
 def ridge_operator(dictionary: Array, lam: Array, X: Array) -> tuple[Array, Array, Array]:

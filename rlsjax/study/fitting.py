@@ -40,6 +40,7 @@ class Data(NamedTuple):
     train: Any
     y: Any
     test: Any
+    mask: Any = None  # of the training rows, if they are padded
 
 
 class Outcome(NamedTuple):
@@ -99,7 +100,7 @@ class _Row(NamedTuple):
     problem: Problem
     static: Point
     traced: list[dict[str, float]]
-    kind: str  # rows of one kind and shape share a program
+    kind: str  # rows of one kind share a program
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,16 +134,18 @@ class Fitter:
             return
 
         def program(row: _Row) -> tuple[Any, ...]:
-            return [len(rows) for rows in row.problem.split], row.kind, len(row.traced)
+            return row.kind, len(row.traced)
 
         for _, group in itertools.groupby(self._rows(cases), program):
             rows = list(group)
             size, fit = min(len(rows), jax.device_count()), self._lane(rows[0])
+            shapes = np.array([[len(part) for part in row.problem.split] for row in rows])
             for start in range(0, len(rows), size):
                 batch = rows[start : start + size]
-                found = attempt(functools.partial(self._sweep, fit, batch, size))
+                found = attempt(functools.partial(self._sweep, fit, batch, size, shapes))
                 for lane in np.ndindex(len(batch), len(rows[0].traced)):
-                    yield found if found.value is None else self._outcome(found.value, lane)
+                    shape = shapes[start + lane[0]]
+                    yield found if found.value is None else self._outcome(found.value, lane, shape)
 
     def _fit_directly(self, problem: Problem, point: Point) -> dict[str, Any]:
         return self._fit(self.data(problem), point)[0]
@@ -150,7 +153,8 @@ class Fitter:
     def _fit(self, data: Data, point: Point) -> tuple[dict[str, Any], Info | None]:
         if self.method.fit is None:
             return self.use(None, data)
-        return self.use(self.method(data.train, data.y, point, self.seed, **self.offer(data)), data)
+        offered = self.offer(data) | ({} if data.mask is None else {"mask": data.mask})
+        return self.use(self.method(data.train, data.y, point, self.seed, **offered), data)
 
     def _rows(self, cases: Sequence[tuple[Problem, Point]]) -> list[_Row]:
         rows: list[_Row] = []
@@ -180,14 +184,24 @@ class Fitter:
 
         return jax.jit(fit)
 
-    def _sweep(self, fit: Callable[..., Any], rows: list[_Row], size: int) -> Any:
-        """A short batch repeats its last row up to `size`, so that it reuses the compilation."""
+    def _sweep(
+        self, fit: Callable[..., Any], rows: list[_Row], size: int, shapes: np.ndarray
+    ) -> Any:
+        """To share one compilation, a short batch is padded to `size`, and splits to one shape."""
+        (n, m), uneven = shapes.max(axis=0), np.ptp(shapes[:, 0]) > 0
         dtype = jax.dtypes.canonicalize_dtype(float)
 
         def arrays(row: _Row) -> dict[str, Any]:
-            train, y, test = self.data(row.problem)
+            train, y, test, _ = self.data(row.problem)
+            a, b = np.arange(n) % len(train), np.arange(m) % len(test)
+            mask = np.arange(n) < len(train) if uneven else None
             table = {name: np.array([p[name] for p in row.traced], dtype) for name in row.traced[0]}
-            return {"data": Data(train.astype(dtype), y, test.astype(dtype)), "settings": table}
+            return {
+                "data": Data(
+                    train[a].astype(dtype), y if y is None else y[a], test[b].astype(dtype), mask
+                ),
+                "settings": table,
+            }
 
         given = [arrays(row) for row in rows]
         stacked = jax.tree.map(
@@ -201,8 +215,11 @@ class Fitter:
             return jax.device_get(sweep(fit, grid))
         return value, info
 
-    def _outcome(self, swept: Any, lane: tuple[int, ...]) -> Outcome:
+    def _outcome(self, swept: Any, lane: tuple[int, ...], shape: np.ndarray) -> Outcome:
         value, info = jax.tree.map(lambda leaf: leaf[lane], swept)
+        n, m = shape
+        own = {"train": np.s_[:n, : n - 1], "test": np.s_[:m, : n - 1], "labels": np.s_[:m]}
+        value |= {name: value[name][part] for name, part in own.items() if name in value}
         status = Status(int(np.max(info.status)))
         if status == Status.CONVERGED:
             return Outcome(value)

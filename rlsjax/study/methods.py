@@ -10,12 +10,8 @@ import numpy as np
 from sklearn.base import clone
 
 import rlsjax
-from rlsjax import classify
 from rlsjax.blocks import checks
 from rlsjax.blocks.roles import Setting, Static, WordOr
-from rlsjax.projection import classical, kernel, representation, rlsdp
-from rlsjax.selection import ggefs, gloss, mcfs, ndfs, nonnegative, rfs, simple, udfs
-from rlsjax.tune import tune_rlsdp
 
 ALL_FEATURES, RANDOM = "All features", "Random"
 
@@ -109,45 +105,45 @@ _RIDGE = _SHRINKAGE | {"lam": (0.01, 1)}
 _PENALTY = {"lam": (0.001, 0.01, 0.1, 1)}
 _KERNEL = _SHRINKAGE | {"width": (1, 10)}
 PROJECTIONS = _table(
-    _discriminant("RLSDP", rlsdp.fit_rlsdp, {}),
-    _discriminant("RLSDP-Fisher", rlsdp.fit_rlsdp, {}, fisher=0.9),
-    _discriminant("Kernel-RLSDP", kernel.fit_kernel_rlsdp, _KERNEL),
-    _discriminant("LDA", classical.fit_lda, _SHRINKAGE, shrinkage=0.3),
-    _discriminant("Kernel-LDA", kernel.fit_kernel_lda, _KERNEL),
-    Method("MFA", classical.fit_mfa, _SHRINKAGE, supervised=True),
-    Method("SRC-DP", representation.fit_srcdp, _SHRINKAGE, supervised=True),
-    Method("PCA", classical.fit_pca),
-    Method("Kernel-PCA", kernel.fit_kernel_pca, {"width": (1, 10)}),
-    Method("LPP", classical.fit_lpp, _SHRINKAGE),
-    Method("NPE", classical.fit_npe, _SHRINKAGE),
-    Method("UDP", classical.fit_udp, _SHRINKAGE),
-    Method("SPP", representation.fit_spp, _SHRINKAGE),
-    Method("CRP", representation.fit_crp, _RIDGE),
-    Method("LRSPP", representation.fit_lrspp, _SHRINKAGE),
-    _classifier("SRC", classify.src_classify, {"lam": (0.01, 0.1)}),
-    _classifier("CRC", classify.crc_classify, _PENALTY),
-    _classifier("Ridge", classify.ridge_classify, _PENALTY),
-    _classifier("Kernel-Ridge", classify.kernel_ridge_classify, _PENALTY | {"width": (1, 10)}),
+    _discriminant("RLSDP", rlsjax.fit_rlsdp, {}),
+    _discriminant("RLSDP-Fisher", rlsjax.fit_rlsdp, {}, fisher=0.9),
+    _discriminant("Kernel-RLSDP", rlsjax.fit_kernel_rlsdp, _KERNEL),
+    _discriminant("LDA", rlsjax.fit_lda, _SHRINKAGE, shrinkage=0.3),
+    _discriminant("Kernel-LDA", rlsjax.fit_kernel_lda, _KERNEL),
+    Method("MFA", rlsjax.fit_mfa, _SHRINKAGE, supervised=True),
+    Method("SRC-DP", rlsjax.fit_srcdp, _SHRINKAGE, supervised=True),
+    Method("PCA", rlsjax.fit_pca),
+    Method("Kernel-PCA", rlsjax.fit_kernel_pca, {"width": (1, 10)}),
+    Method("LPP", rlsjax.fit_lpp, _SHRINKAGE),
+    Method("NPE", rlsjax.fit_npe, _SHRINKAGE),
+    Method("UDP", rlsjax.fit_udp, _SHRINKAGE),
+    Method("SPP", rlsjax.fit_spp, _SHRINKAGE),
+    Method("CRP", rlsjax.fit_crp, _RIDGE),
+    Method("LRSPP", rlsjax.fit_lrspp, _SHRINKAGE),
+    _classifier("SRC", rlsjax.src_classify, {"lam": (0.01, 0.1)}),
+    _classifier("CRC", rlsjax.crc_classify, _PENALTY),
+    _classifier("Ridge", rlsjax.ridge_classify, _PENALTY),
+    _classifier("Kernel-Ridge", rlsjax.kernel_ridge_classify, _PENALTY | {"width": (1, 10)}),
 )
 
 _BETA = {"beta": (0.1, 1, 3)}
 SELECTORS = _table(
-    Method("GGEFS", ggefs.fit_ggefs, _BETA),
-    Method("GGEFS-nonnegative", nonnegative.fit_ggefs_nonnegative, _BETA),
-    Method("Laplacian", simple.fit_laplacian_score, {"width": (0.1, 1, 10)}),
-    Method("MCFS", mcfs.fit_mcfs, {"fraction": (0.01, 0.05, 0.25)}),
-    Method("UDFS", udfs.fit_udfs, {"gamma": (0.01, 0.1, 1)}),
-    Method("NDFS", ndfs.fit_ndfs, {"beta": (0.01, 0.1, 1)}),
-    Method("GLoSS", gloss.fit_gloss, _BETA),
-    Method("RFS", rfs.fit_rfs, {"gamma": (0.1, 1, 10)}, supervised=True),
-    Method("Variance", simple.fit_variance),
+    Method("GGEFS", rlsjax.fit_ggefs, _BETA),
+    Method("GGEFS-nonnegative", rlsjax.fit_ggefs_nonnegative, _BETA),
+    Method("Laplacian", rlsjax.fit_laplacian_score, {"width": (0.1, 1, 10)}),
+    Method("MCFS", rlsjax.fit_mcfs, {"fraction": (0.01, 0.05, 0.25)}),
+    Method("UDFS", rlsjax.fit_udfs, {"gamma": (0.01, 0.1, 1)}),
+    Method("NDFS", rlsjax.fit_ndfs, {"beta": (0.01, 0.1, 1)}),
+    Method("GLoSS", rlsjax.fit_gloss, _BETA),
+    Method("RFS", rlsjax.fit_rfs, {"gamma": (0.1, 1, 10)}, supervised=True),
+    Method("Variance", rlsjax.fit_variance),
 )
 
 
 def tuner(method: Method) -> Method | None:
     """The method that tunes RLSDP, unless the caller has given it a grid."""
-    if method.fit is rlsdp.fit_rlsdp and not method.grid:
-        return dataclasses.replace(method, fit=tune_rlsdp)
+    if method.fit is rlsjax.fit_rlsdp and not method.grid:
+        return dataclasses.replace(method, fit=rlsjax.tune_rlsdp)
     return None
 
 

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rlsjax import tune
 from rlsjax.blocks.embedding import Projection, transform
 from rlsjax.blocks.info import Info
 from rlsjax.classify import crc_classify, src_classify
@@ -19,15 +18,16 @@ from rlsjax.study.fitting import Data, Fitter, Outcome, Problem, facts, in_words
 from rlsjax.study.journal import Result
 from rlsjax.study.methods import PROJECTIONS, Method, label, output, tuner
 from rlsjax.study.samples import Split
+from rlsjax.tuning.rlsdp import GRID, Tuned
 
 _MARGIN = 1  # in points of accuracy
 
 
 def untangle(result: Any) -> tuple[Any, dict[str, Any]]:
     """A fit's model, and the settings that were chosen for it if it is a tuner's."""
-    if not isinstance(result, tune.Tuned):
+    if not isinstance(result, Tuned):
         return result, {}
-    chosen = {name: getattr(result, name) for name in (*tune.GRID, "equalized")}
+    chosen = {name: getattr(result, name) for name in (*GRID, "equalized")}
     return result.model._replace(info=result.info), chosen
 
 

@@ -13,7 +13,6 @@ from rlsjax.blocks.info import Info
 from rlsjax.blocks.ranking import Selection, estimated_rank
 from rlsjax.cluster import kmeans
 from rlsjax.metrics import clustering_accuracy, nmi, nn_accuracy
-from rlsjax.selection import simple
 from rlsjax.study import samples, search
 from rlsjax.study.fitting import Data, Fitter, Outcome, Point, Problem, facts, in_words
 from rlsjax.study.journal import Result
@@ -45,7 +44,10 @@ def offer(n_classes: int | None, shape: tuple[int, ...]) -> dict[str, Any]:
 
 def _has_rank(method: Method) -> bool:
     """Whether it is a built-in selector that fits a matrix, not one that scores features singly."""
-    return method.is_built_in and method.fit.__module__ != simple.__name__
+    return (
+        method.is_built_in
+        and getattr(method.fit.roles["n_components"], "estimate", None) is not None
+    )
 
 
 def worked_out(method: Method, model: Selection) -> dict[str, Any]:
@@ -108,7 +110,7 @@ class Bench:
         def unpack(problem: Problem, words: dict[str, str], value: dict[str, Any]) -> _Fitted:
             if "output" in value:
                 return _Fitted(value["output"][0], value["output"][1], None, None, words)
-            train, _, test = fitter.data(problem)
+            train, _, test, _ = fitter.data(problem)
             if "order" not in value:
                 return _Fitted(train, test, None, None, words)
             order, scores = np.asarray(value["order"]), np.asarray(value["scores"])

@@ -11,7 +11,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from rlsjax.blocks import checks
 from rlsjax.blocks.scaling import prefers_rows
 from rlsjax.study.files import Dataset
-from rlsjax.tune import stratified_folds
+from rlsjax.tuning.folds import stratified_folds
 
 Split: TypeAlias = tuple[np.ndarray, np.ndarray]  # training rows, test rows
 N_FOLDS = 3  # where folds score, or choose between two scalings
@@ -77,7 +77,7 @@ _deal = jax.jit(stratified_folds, static_argnums=1)
 def folds(y: np.ndarray, n_folds: int, seed: int, repeat: int = 0) -> list[Split]:
     """The folds of `tune_rlsdp`, for labels from 0; each `repeat` draws others.
 
-    A class of one sample is never held out; if all are, there are no folds.
+    Every sample is held out once, but for a class of one; if all are, there are no folds.
     A single fold holds out half.
     """
     lone = np.bincount(y)[y] == 1
@@ -85,8 +85,8 @@ def folds(y: np.ndarray, n_folds: int, seed: int, repeat: int = 0) -> list[Split
     if not n_folds or not len(rows):
         return []
     key = jax.random.fold_in(jax.random.key(seed), repeat) if repeat else jax.random.key(seed)
-    dealt = _deal(y[rows], min(max(n_folds, 2), len(rows)), key)
-    held = np.sort(rows[np.asarray(dealt["held"])])[:n_folds]
+    dealt = jax.device_get(_deal(y[rows], min(max(n_folds, 2), len(rows)), key))
+    held = [np.unique(rows[part]) for part in dealt.held[:n_folds]]
     return [(np.setdiff1d(np.arange(len(y)), part), part) for part in held]
 
 

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from rlsjax import tune
 from rlsjax.blocks.entry import entry
 from rlsjax.study import samples
 from rlsjax.study.fitting import Point, Problem
+from rlsjax.tuning import loss
+from rlsjax.tuning.folds import N_FOLDS
 
-_nn_errors: Any = entry()(tune.nn_errors)
+_nn_errors: Any = entry()(loss.nn_errors)
 
 
 def trials(
     problem: Problem, y: np.ndarray, points: Sequence[Point], seed: int
 ) -> list[tuple[Problem, Point]]:
     """Every point on each fold of the problem's training rows, fold by fold."""
-    folds = samples.folds_within(y, problem.split[0], tune.N_FOLDS, seed)
+    folds = samples.folds_within(y, problem.split[0], N_FOLDS, seed)
     inner = [Problem(fold, problem.scaling) for fold in folds]
     return [(fold, point) for fold in inner for point in points]
 
@@ -29,5 +30,5 @@ def nn_errors(*labelled: Any, metric: str) -> list[float]:
 
 def least(losses: Sequence[float | None], n_points: int) -> int:
     """The point whose `trials` lost least, the first of equals. None stands for a failure."""
-    table = np.array([np.inf if loss is None else loss for loss in losses]).reshape(-1, n_points)
+    table = np.array([np.inf if value is None else value for value in losses]).reshape(-1, n_points)
     return int(table.sum(axis=0).round(6).argmin())

@@ -124,7 +124,7 @@ def default_counts(d: int) -> list[int]:
 
 
 def _subsamples(y: np.ndarray, count: int, seed: int) -> list[Split]:
-    """Folds, drawn again and again. They have the default folds' shape, so nothing recompiles."""
+    """Folds, drawn again and again. They have the default folds' shapes, so nothing recompiles."""
     repeats = range(-(-count // samples.N_FOLDS))
     drawn = [samples.folds(y, samples.N_FOLDS, seed, repeat) for repeat in repeats]
     return [split for folds in drawn for split in folds][:count]

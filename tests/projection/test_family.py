@@ -13,10 +13,25 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Lasso
 
 from experiments.data import unit_rows
-from rlsjax import ConvergenceWarning, Status, lrsp_graph, transform
-from rlsjax.projection.classical import fit_lda, fit_lpp, fit_mfa, fit_npe, fit_pca, fit_udp
-from rlsjax.projection.kernel import fit_kernel_lda, fit_kernel_pca, fit_kernel_rlsdp
-from rlsjax.projection.representation import fit_crp, fit_lrspp, fit_spp, fit_srcdp
+from rlsjax import (
+    ConvergenceWarning,
+    Status,
+    fit_crp,
+    fit_kernel_lda,
+    fit_kernel_pca,
+    fit_kernel_rlsdp,
+    fit_lda,
+    fit_lpp,
+    fit_lrspp,
+    fit_mfa,
+    fit_npe,
+    fit_pca,
+    fit_spp,
+    fit_srcdp,
+    fit_udp,
+    lrsp_graph,
+    transform,
+)
 
 N = 24
 

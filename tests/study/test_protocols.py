@@ -32,7 +32,8 @@ from rlsjax.study import (
 from rlsjax.study.fitting import Problem
 from rlsjax.study.methods import resolve
 from rlsjax.study.projecting import Bench
-from rlsjax.tune import Tuned, stratified_folds
+from rlsjax.tuning.folds import stratified_folds
+from rlsjax.tuning.rlsdp import Tuned
 
 # One shape throughout: 3 classes of 12 samples, 8 features, of which the last 2 tell them apart.
 y = np.tile([0, 1, 2], 12)
@@ -73,7 +74,7 @@ def test_folds_share_a_shape_and_keep_every_class_in_training():
     assert all(sorted([*fit, *held]) == list(range(19)) for fit, held in folds)
     assert sorted(i for _, held in folds for i in held if labels[i] == 3) == list(range(10, 19))
     assert samples.folds(np.arange(4), 3, 0) == []
-    tuners = stratified_folds(jnp.asarray(y), 3, None)["held"]
+    tuners = stratified_folds(jnp.asarray(y), 3, None).held
     np.testing.assert_array_equal([held for _, held in samples.folds(y, 3, 0)], np.sort(tuners))
 
 

@@ -6,6 +6,7 @@ from jax import Array
 from rlsjax.blocks.classes import encode
 from rlsjax.blocks.frame import check_size, frame_of
 from rlsjax.blocks.linalg import divide
+from rlsjax.blocks.masks import kept_mean
 from rlsjax.blocks.scaling import Normalize, apply_scaling, fit_scaling, inverse_rms
 from rlsjax.blocks.scatters import within_factor
 from rlsjax.projection.rlsdp import PreparedRLSDP, prepare_in
@@ -20,19 +21,20 @@ def prepare_equalized(
     n_classes: int | None,
     n_pca: int | None,
     normalize: Normalize,
+    mask: Array | None,
 ) -> PreparedRLSDP:
     """`prepare_rlsdp`, with a weight on each feature that becomes part of the model's scaling."""
     check_size(X, n_pca)
-    scaled, classes = fit_scaling(X, normalize), encode(y, n_classes)
+    scaled, classes = fit_scaling(X, normalize, mask), encode(y, n_classes, mask)
     variance = jnp.sum(within_factor(scaled.centred, classes) ** 2, axis=0)
     weights = jnp.where(equalized, (divide(variance, variance.mean()) + _VARIANCE_FLOOR) ** -0.5, 1)
-    weights *= inverse_rms(scaled.rows * weights[None, :])
-    return prepare_in(frame_of(scaled.times(weights), n_pca), classes)
+    weights *= inverse_rms(scaled.rows * weights[None, :], mask)
+    return prepare_in(frame_of(scaled.times(weights), n_pca, mask), classes)
 
 
 def in_coordinates(prepared: PreparedRLSDP, X: Array) -> tuple[PreparedRLSDP, Array]:
     """The same problem and the samples X in the frame's coordinates, so no setting touches d."""
     frame = prepared.frame
-    Z, mean = frame.from_features(apply_scaling(frame.scaling, X)), frame.Z.mean(axis=0)
+    Z, mean = frame.from_features(apply_scaling(frame.scaling, X)), kept_mean(frame.Z, frame.mask)
     frame = frame._replace(basis=None, factor=None, mean=mean)
     return prepared._replace(frame=frame), Z + mean[None, :]

@@ -1,0 +1,60 @@
+"""LPP: locality preserving projections (He and Niyogi 2003)."""
+
+from rlsjax.blocks.embedding import Projection, component_count, embed
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import make_frame
+from rlsjax.blocks.graphs import heat_edges
+from rlsjax.blocks.linalg import root
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Labels,
+    Mask,
+    NeighbourCount,
+    NonNegative,
+    Positive,
+    Samples,
+)
+from rlsjax.blocks.scaling import Normalize
+from rlsjax.blocks.scatters import scatter
+
+
+@entry(differentiable=True, defers=True)
+def fit_lpp(
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_neighbors: NeighbourCount = 5,
+    width: Positive = 1,
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
+    normalize: Normalize = "auto",
+    mask: Mask = None,
+) -> Projection:
+    """Locality preserving projections: maximise pᵀXᵀDXp / pᵀXᵀLXp.
+
+    D and L are the degrees and the Laplacian of the heat-kernel neighbour graph. X is centred on
+    its degree-weighted mean, which removes the constant solution.
+    The other arguments are as in `fit_embedding`; `y` is ignored.
+
+    Args:
+        n_neighbors: A pair is linked if either is among the other's this many nearest.
+        width: The heat kernel's width, as in `neighbor_graph`.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(12, 5))
+        >>> fit_lpp(X, n_components=2).components.shape
+        (2, 5)
+
+    Reference:
+        X. He and P. Niyogi, "Locality preserving projections", Advances in Neural Information
+        Processing Systems 16, 153–160, 2003.
+    """
+    frame = make_frame(X, normalize, n_pca, mask)
+    k, Z = component_count(n_components, frame), frame.centred
+    edges = heat_edges(*frame.nearest(X, normalize, n_neighbors), width, mask)
+    degrees = edges.degrees()
+    spread = root(degrees)[:, None] * (Z - (degrees @ Z / degrees.sum())[None, :])
+    return embed(frame, spread, scatter(edges.differences(Z)), k, shrinkage)

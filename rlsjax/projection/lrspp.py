@@ -1,0 +1,70 @@
+"""Low-rank sparse preserving projections: SPP's quotient on the LRSP graph."""
+
+import jax.numpy as jnp
+
+from rlsjax.blocks.advice import FLAT
+from rlsjax.blocks.embedding import Projection, component_count, embed, unless_empty
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import make_frame
+from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.info import supported
+from rlsjax.blocks.linalg import row_norms
+from rlsjax.blocks.roles import ClassCount, Count, Labels, Mask, NonNegative, Samples, StepLimit
+from rlsjax.blocks.scaling import Normalize, inverse_rms
+from rlsjax.blocks.scatters import graph_scatter, scatter
+from rlsjax.solvers.lrsp import lrsp_graph
+
+
+@entry(defers=True, degenerate=f"its graph has no edge, so raise lam or lower gamma; or {FLAT}")
+def fit_lrspp(
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 10,
+    gamma: NonNegative = 3,
+    structure: Structure = "reconstruction",
+    shrinkage: NonNegative = 0.3,
+    tol: NonNegative = 1e-3,
+    max_iter: StepLimit = 5000,
+    n_pca: Count | None = None,
+    normalize: Normalize = "auto",
+    mask: Mask = None,
+) -> Projection:
+    """Low-rank sparse preserving projections: the total scatter over that of X − VX.
+
+    V is the LRSP graph of the centred samples, at a mean squared length of 1. Where V rebuilds
+    every sample exactly, as it can for n ≫ d, all directions preserve it and the result is PCA's;
+    `structure="laplacian"` still tells them apart. The pairing of graph and quotient is ours.
+    The other arguments are as in `fit_embedding`; `y` is ignored.
+
+    Args:
+        lam: The weight of the noise, as in `lrsp_graph`.
+        gamma: The weight of sparsity.
+        tol: The graph's relative duality gap.
+        max_iter: The graph's limit on steps.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(12, 5))
+        >>> fit_lrspp(X, n_components=2).components.shape
+        (2, 5)
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
+    """
+    frame = make_frame(X, normalize, n_pca, mask)
+    k, Z = component_count(n_components, frame), frame.centred
+    graph = lrsp_graph(
+        Z * inverse_rms(Z, mask), lam=lam, gamma=gamma, tol=tol, max_iter=max_iter, mask=mask
+    )
+    V = graph.weights
+    if structure == "reconstruction":
+        # Noise this small is the solver's error, which must not choose the directions.
+        rebuilt = row_norms(graph.noise) < jnp.minimum(10 * tol, 0.1)
+        compact = scatter(jnp.where(rebuilt[:, None], 0, Z - V @ Z))
+    else:
+        compact = graph_scatter(frame, V, structure)
+    model = embed(frame, Z, compact, k, shrinkage)
+    return model._replace(info=supported(unless_empty(V, graph.info), model.info))

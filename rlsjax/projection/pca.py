@@ -1,0 +1,54 @@
+"""Principal component analysis (Pearson 1901)."""
+
+import jax.numpy as jnp
+
+from rlsjax.blocks.checks import at_most
+from rlsjax.blocks.embedding import Projection, oriented
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import check_size
+from rlsjax.blocks.info import Status, closed_form, flag
+from rlsjax.blocks.linalg import leading_directions, noise_along
+from rlsjax.blocks.masks import kept_count
+from rlsjax.blocks.roles import ClassCount, Count, Labels, Mask, Samples
+from rlsjax.blocks.scaling import Normalize, fit_scaling
+
+
+@entry(differentiable=True, defers=True, degenerate="the samples do not differ")
+def fit_pca(
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    n_pca: Count | None = None,
+    normalize: Normalize = None,
+    mask: Mask = None,
+) -> Projection:
+    """Principal component analysis: orthonormal directions of largest variance.
+
+    As in scikit-learn, scores are in the data's units and `eigenvalues` are their variances, over
+    n − 1; one too large for the dtype is its largest number. With `normalize="columns"` the
+    features first get variance 1. The arguments are as in `fit_embedding`; `y` is ignored.
+
+    Example:
+        >>> fit_pca([[0, 0], [3, 4], [6, 8]], n_components=1).eigenvalues.round().tolist()
+        [25.0]
+
+    Reference:
+        K. Pearson, "On lines and planes of closest fit to systems of points in space",
+        Philosophical Magazine 2(11), 559–572, 1901.
+    """
+    check_size(X, n_pca)
+    (n, d), scaled = X.shape, fit_scaling(X, normalize, mask, unit_rms=False)
+    limit, freedom = n_pca or min(n - 1, d), kept_count(X, mask) - 1
+    at_most("n_components", n_components or limit, limit, f"{n} samples of {n_pca or d} feature(s)")
+    sigma, directions = leading_directions(scaled.centred, n_components or limit, freedom)
+    floor = noise_along(directions, scaled.noise, n)
+    real = ~(sigma <= floor)  # NaN must stay
+    variances = jnp.where(real, sigma / freedom**0.5, 0) ** 2
+    info = closed_form(jnp.where(real[0], floor[0] / sigma[0] / 3, 0))
+    info = flag(info, ~real.any(), Status.DEGENERATE)
+    components, largest = oriented(directions, scaled.centred, real), jnp.finfo(X.dtype).max
+    return Projection(
+        components, scaled.mean, jnp.minimum(variances, largest), info, scaled.scaling
+    )

@@ -1,0 +1,67 @@
+"""RLSGE: the projection that preserves any graph (Yang, Sun and Zheng 2016)."""
+
+from rlsjax.blocks.advice import FLAT
+from rlsjax.blocks.classes import encode
+from rlsjax.blocks.embedding import Projection, component_count, embed, unless_empty
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import make_frame
+from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.roles import Adjacency, ClassCount, Count, Labels, Mask, NonNegative, Samples
+from rlsjax.blocks.scaling import Normalize
+from rlsjax.blocks.scatters import between_factor, graph_scatter
+
+
+@entry(differentiable=True, defers=True, degenerate=f"the graph has no edge, or {FLAT}")
+def fit_embedding(
+    X: Samples,
+    graph: Adjacency,
+    y: Labels = None,
+    *,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    structure: Structure = "reconstruction",
+    shrinkage: NonNegative = 0.3,
+    n_pca: Count | None = None,
+    normalize: Normalize = "auto",
+    mask: Mask = None,
+) -> Projection:
+    """The projection that spreads the samples, or the classes, while it preserves a graph.
+
+    It solves S_spread p = η (S + shrinkage · tr S / min(n, d) · I) p for the largest η, scaled so
+    that the right-hand matrix is the identity on the solutions. S_spread is the total scatter, or
+    with labels the between-class scatter.
+
+    Args:
+        X: (n, d) samples.
+        graph: (n, n) weights V, or the result of any graph function.
+        y: (n,) integer labels, or None.
+        n_classes: How many labels there are; static. A direct call may leave it out.
+        n_components: By default min(n − 1, d), or with labels min(n_classes − 1, d).
+        structure: "reconstruction" takes S = RᵀR with R = X − VX. "laplacian" takes S = XᵀLX, with
+            L the Laplacian of (|V| + |V|ᵀ)/2 scaled to mean degree 1.
+        shrinkage: The ridge on S, relative to its mean eigenvalue. 0 solves on the range of S.
+        n_pca: First reduce to this many principal directions, which then stand in for d.
+        normalize: "rows" scales samples to unit length, which suits images. "columns" standardises
+            features, for tables in mixed units. "auto" chooses between them from X. None does
+            neither. All then divide by the root mean squared row length.
+        mask: (n,) True for the rows to fit on. The others, with their labels and their rows and
+            columns of the graph, may hold anything. Components beyond the kept rows' rank are zero.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(12, 5))
+        >>> fit_embedding(X, ridge_graph(X, lam=1), n_components=2).components.shape
+        (2, 5)
+
+    Reference:
+        W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
+        for feature extraction", Neurocomputing 175, 198–205, 2016.
+    """
+    frame = make_frame(X, normalize, n_pca, mask)
+    k, spread = (
+        component_count(n_components, frame, None if y is None else n_classes),
+        frame.centred,
+    )
+    if y is not None:
+        spread = between_factor(frame.centred, encode(y, n_classes, mask))
+    model = embed(frame, spread, graph_scatter(frame, graph, structure), k, shrinkage)
+    return model._replace(info=unless_empty(graph, model.info))

@@ -1,0 +1,110 @@
+"""SPP: sparsity preserving projections (Qiao, Chen and Tan 2010)."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax.blocks.advice import FLAT
+from rlsjax.blocks.embedding import (
+    Projection,
+    component_count,
+    embed,
+    unless_empty,
+)
+from rlsjax.blocks.entry import entry
+from rlsjax.blocks.frame import Frame, make_frame
+from rlsjax.blocks.info import Info, supported
+from rlsjax.blocks.linalg import (
+    divide,
+    gram,
+    root,
+)
+from rlsjax.blocks.roles import (
+    ClassCount,
+    Count,
+    Labels,
+    Mask,
+    NonNegative,
+    Samples,
+    StepLimit,
+)
+from rlsjax.blocks.scaling import Normalize
+from rlsjax.blocks.scatters import (
+    graph_scatter,
+)
+from rlsjax.solvers.lasso import sensitivity, solve_lasso
+
+NO_CODE = f"every code is zero, so lower lam; or {FLAT}"
+
+
+@entry(differentiable=True, defers=True, degenerate=NO_CODE)
+def fit_spp(
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_classes: ClassCount = None,
+    n_components: Count | None = None,
+    lam: NonNegative = 1e-2,
+    sum_to_one: bool = False,
+    shrinkage: NonNegative = 0.3,
+    tol: NonNegative = None,
+    max_iter: StepLimit = 20_000,
+    n_pca: Count | None = None,
+    normalize: Normalize = "auto",
+    mask: Mask = None,
+) -> Projection:
+    """Sparsity preserving projections: the total scatter over that of X − WX.
+
+    Row i of W minimises ‖xᵢ − wX‖² + λ‖w‖₁ with wᵢ = 0.
+    The other arguments are as in `fit_embedding`; `y` is ignored.
+
+    Args:
+        lam: The penalty λ.
+        sum_to_one: Also require Σw = 1, as the paper does; W then ignores a shift of the data.
+        tol: The lasso's relative duality gap, as in `lasso_graph`.
+        max_iter: The lasso's limit on steps per sample.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(12, 5))
+        >>> fit_spp(X, n_components=2).components.shape
+        (2, 5)
+
+    Reference:
+        L. Qiao, S. Chen and X. Tan, "Sparsity preserving projections with applications to face
+        recognition", Pattern Recognition 43(1), 331–341, 2010.
+    """
+    frame = make_frame(X, normalize, n_pca, mask)
+    k = component_count(n_components, frame)
+    frame = frame._replace(Z=frame.centred) if sum_to_one else frame
+
+    def project(W: Array) -> Projection:
+        return embed(frame, frame.centred, graph_scatter(frame, W), k, shrinkage)
+
+    return on_lasso_graph(frame, project, lam, tol, max_iter, sum_to_one)
+
+
+def on_lasso_graph(
+    frame: Frame,
+    project: Callable[[Array], Projection],
+    lam: Array,
+    tol: Array | None,
+    max_iter: Array,
+    sum_to_one: bool = False,
+) -> Projection:
+    """`project` of the lasso graph. It has not converged if codes as good give another result."""
+    Z = frame.Z
+
+    def code(lam: Array) -> tuple[Array, Info]:
+        return solve_lasso(Z, Z, lam, tol=tol, max_iter=max_iter, leave_out=True)  # AFFINE
+
+    def change(penalties: Array) -> Array:
+        pair = model, project(code(penalties)[0])
+        scores = [frame.centred @ frame.from_features(m.components).T for m in pair]
+        a, b = (gram(S * root(m.eigenvalues)[None, :]) for S, m in zip(scores, pair, strict=True))
+        return 2 * divide(jnp.linalg.norm(a - b), jnp.linalg.norm(a))
+
+    W, coding = code(lam)
+    model = project(W)
+    doubt = sensitivity(Z, Z, W, lam, change)
+    return model._replace(info=supported(unless_empty(W, coding), model.info, doubt))
