@@ -4,8 +4,13 @@ from rlsjax._backend.memory import memory_limit
 from rlsjax._backend.strategy import strategy
 from rlsjax.blocks.embedding import Projection
 from rlsjax.blocks.info import Code, ConvergenceWarning, History, Info, Status
+from rlsjax.blocks.kernels import KernelMap
+from rlsjax.blocks.loop import Solver
 from rlsjax.blocks.ranking import Selection
+from rlsjax.blocks.scaling import Scaling
 from rlsjax.classify import (
+    Classification,
+    Concentration,
     crc_classify,
     kernel_ridge_classify,
     ridge_classify,
@@ -24,12 +29,12 @@ from rlsjax.projection.lrspp import fit_lrspp
 from rlsjax.projection.mfa import fit_mfa
 from rlsjax.projection.npe import fit_npe
 from rlsjax.projection.pca import fit_pca
-from rlsjax.projection.rlsdp import fit_rlsdp, prepare_rlsdp, solve_rlsdp
+from rlsjax.projection.rlsdp import PreparedRLSDP, fit_rlsdp, prepare_rlsdp, solve_rlsdp
 from rlsjax.projection.rlsge import fit_embedding
 from rlsjax.projection.spp import fit_spp
 from rlsjax.projection.srcdp import fit_srcdp
 from rlsjax.projection.udp import fit_udp
-from rlsjax.selection.ggefs import fit_ggefs, prepare_ggefs, solve_ggefs
+from rlsjax.selection.ggefs import PreparedGGEFS, fit_ggefs, prepare_ggefs, solve_ggefs
 from rlsjax.selection.gloss import fit_gloss
 from rlsjax.selection.mcfs import fit_mcfs
 from rlsjax.selection.ndfs import fit_ndfs
@@ -41,21 +46,30 @@ from rlsjax.solvers.l2p import l2p_regression
 from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
 from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
 from rlsjax.solvers.ridge import ridge_code, ridge_graph
-from rlsjax.sweeps import read_sweep, sweep
+from rlsjax.sweeps import Stored, read_sweep, sweep
 from rlsjax.tuning.frequency import selection_frequency
-from rlsjax.tuning.rlsdp import tune_rlsdp
+from rlsjax.tuning.rlsdp import Tuned, tune_rlsdp
 
 __all__ = [
+    "Classification",
     "Clustering",
     "Code",
+    "Concentration",
     "ConvergenceWarning",
     "Graph",
     "History",
     "Info",
+    "KernelMap",
     "LandmarkGraph",
+    "PreparedGGEFS",
+    "PreparedRLSDP",
     "Projection",
+    "Scaling",
     "Selection",
+    "Solver",
     "Status",
+    "Stored",
+    "Tuned",
     "clustering_accuracy",
     "crc_classify",
     "fit_crp",

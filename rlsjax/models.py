@@ -32,6 +32,11 @@ def transform(model: Projection | Selection, X: Any, n_features: int | None = No
         X: (n, d) samples.
         n_features: How many of a selection's columns; static. By default those that the method
             kept, whose score is not 0. A traced selection needs it.
+
+    Example:
+        >>> X = np.array([[0.0, 1.0, 0.0], [1.0, 9.0, 0.0], [2.0, 5.0, 0.0]])
+        >>> transform(fit_variance(X), X, n_features=1).tolist()
+        [[1.0], [9.0], [5.0]]
     """
     if isinstance(model, Selection):
         return _selected(model, checks.as_matrix("X", X), n_features)
@@ -79,6 +84,9 @@ def save_model(
         path: The file, named exactly so.
         model: Any `Projection` or `Selection`.
         overwrite: Replace the file if it exists; otherwise that raises `FileExistsError`.
+
+    Example:
+        >>> save_model("variance.npz", fit_variance([[0, 1, 0], [1, 9, 0], [2, 5, 0]]))
     """
     arrays = to_arrays(model)
     if not overwrite:
@@ -91,6 +99,11 @@ def load_model(path: str | os.PathLike[str]) -> Projection | Selection:
 
     Raises:
         ValueError: If the file is damaged, is no model, or is from a later rlsjax.
+
+    Example:
+        >>> save_model("ranking.npz", fit_variance([[0, 1, 0], [1, 9, 0], [2, 5, 0]]))
+        >>> load_model("ranking.npz").order.tolist()
+        [1, 0, 2]
     """
     return from_arrays(files.read_arrays(Path(path), ADVICE), Path(path))
 

@@ -78,7 +78,7 @@ def rlsdp(X, y, lam=1e-2, shrinkage=0.3, fisher=0.0, normalize="rows"):
     if normalize == "rows":
         X = unit_rows(X)
     elif normalize == "columns":
-        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        X = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), np.inf)
     X = X / np.sqrt(np.sum(X**2) / n)
     R = X - (ridge_graph(X, lam) * (y[:, None] == y[None, :])) @ X
     means = np.array([X[y == label].mean(axis=0) for label in y])

@@ -229,27 +229,35 @@ def test_a_masked_call_equals_the_call_on_the_kept_rows(case):
             assert_same(a, b)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if Case(*c).differentiable], indirect=True, ids="-".join)
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if Case(*c).differentiable], indirect=True, ids="-".join
+)
 def test_gradients_match_central_differences_under_vmap(x64, case):
     """Along one direction in the data, and one in the settings."""
-    rng, h = np.random.default_rng(0), 1e-5
+    rng, h = np.random.default_rng(0), 1e-6
     exact = {"tol": 1e-13} if "tol" in roles_of(case.function) else {}
     settings = {k: v + 0.05 for k, v in case.settings.items() if k not in ("tol", "max_iter")}
-    floats = {k: np.float64(v) for k, v in case.data(0).items() if k != "model" and v.dtype.kind == "f"}
+    floats = {
+        k: np.float64(v) for k, v in case.data(0).items() if k != "model" and v.dtype.kind == "f"
+    }
     rest = {k: v for k, v in case.data(0).items() if k not in floats}
 
     def loss(data, settings):
         result = case(data | rest, settings | exact)
         if case.name == "prepare_rlsdp":
             result = rlsjax.solve_rlsdp(result)
-        return sum(jax.numpy.sin(a).sum() for a in observed(result) if a.dtype.kind == "f")
+        return sum(jax.numpy.arctan(a + 0.3).sum() for a in observed(result) if a.dtype.kind == "f")
 
     both, point = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1)))), (floats, settings)
     for part in (0, 1)[: 1 + bool(settings)]:
-        way = [jax.tree.map(lambda a, i=i: rng.normal(size=a.shape) * (i == part), p) for i, p in enumerate(point)]
+        way = jax.tree.map(np.zeros_like, list(point))
+        way[part] = jax.tree.map(lambda a: rng.normal(size=a.shape), way[part])
         lanes = [jax.tree.map(lambda a, b, t=t: a + t * b, list(point), way) for t in (0, h, -h)]
-        value, slopes = both(*stack(*lanes))
-        slope = sum(np.sum(a[0] * b) for a, b in zip(jax.tree.leaves(slopes), jax.tree.leaves(way), strict=True))
+        value, slopes = jax.device_get(both(*stack(*lanes)))
+        slope = sum(
+            np.sum(a[0] * b)
+            for a, b in zip(jax.tree.leaves(slopes), jax.tree.leaves(way), strict=True)
+        )
         assert slope == pytest.approx((value[1] - value[2]) / (2 * h), rel=1e-4, abs=1e-7)
 
 

@@ -45,7 +45,7 @@ def test_every_method_has_an_estimator_with_its_settings():
 
 def test_float64_is_computed_in_float64_and_survives_pickling():
     model = pickle.loads(pickle.dumps(estimators.RLSDP().fit(X, names)))
-    assert_close(model.eigenvalues_, reference.rlsdp(X, y)[0], 1e-9)
+    assert_close(model.eigenvalues_, reference.rlsdp(X, y, normalize="columns")[0], 1e-9)
     assert model.transform(X).dtype == np.float64 and not jax.config.jax_enable_x64
 
 

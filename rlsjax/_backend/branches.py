@@ -63,8 +63,13 @@ def materialised(compute: Callable[[], T], scalar: Array) -> T:
     XLA would otherwise repeat a long elementwise chain in every kernel that reads it, such as each
     tile of a product. It does not fuse across a branch.
     """
-    alive = in_any_lane(~jnp.isnan(scalar))
-    return lax.cond(alive, compute, lambda: jax.tree.map(_nan_like, jax.eval_shape(compute)))
+    scalar = lax.stop_gradient(scalar)
+
+    def failed() -> T:  # made from `scalar`, so that the result stays on its mesh
+        shapes = jax.eval_shape(compute)
+        return jax.tree.map(lambda a: jnp.broadcast_to(scalar.astype(a.dtype), a.shape), shapes)
+
+    return lax.cond(in_any_lane(~jnp.isnan(scalar)), compute, failed)
 
 
 def spoil(condition: Array, value: T) -> T:
@@ -76,10 +81,6 @@ def spoil(condition: Array, value: T) -> T:
         return jnp.where(condition, jnp.nan, leaf) if floats else leaf
 
     return jax.tree.map(spoil_leaf, value)
-
-
-def _nan_like(leaf: Any) -> Array:
-    return jnp.full(leaf.shape, jnp.nan if leaf.dtype.kind == "f" else 0, leaf.dtype)
 
 
 def _one_if_differentiated(answer: Callable[[Array], Array], value: Array) -> Array:

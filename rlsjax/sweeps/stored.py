@@ -46,7 +46,13 @@ class Stored(NamedTuple):
 
 
 def read_sweep(directory: str | os.PathLike[str]) -> Stored:
-    """Read a finished or unfinished sweep, without its function or its data."""
+    """Read a finished or unfinished sweep, without its function or its data.
+
+    Example:
+        >>> squares = sweep(lambda x: x * x, {"x": [1, 2, 3]}, directory="squares")
+        >>> read_sweep("squares").done.tolist()
+        [True, True, True]
+    """
     directory = Path(directory)
     manifest = SWEEP.read(directory, _REQUIRED)
     if manifest["version"] == 1:

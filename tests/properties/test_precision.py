@@ -44,7 +44,7 @@ def test_every_function_that_computes_on_samples_is_a_subject():
     assert functions - set(SUBJECTS) == within_others | no_arithmetic
 
 
-@pytest.mark.parametrize(("name", "shape"), cases())
+@pytest.mark.parametrize(("name", "shape"), list(cases()))
 def test_if_float32_says_converged_it_agrees_with_float64(name, shape):
     converged = []
 
@@ -86,7 +86,9 @@ def test_ridge_converges_where_qr_does_and_its_error_is_honest(name, shape, seed
     data = [example.X] if name == "ridge_graph" else [example.new, example.X]
     solve = lapack_graph if name == "ridge_graph" else lapack_ridge
     single, exact = (solve(*map(t, data), t(ours.outcome[1])) for t in (np.float32, np.float64))
-    assert ours.converged or relative(single, exact) > 5e-4, example.story
+    misses, lengths = (np.linalg.norm(W, axis=1) for W in (single - exact, exact))
+    by_row = np.sqrt(np.mean((misses / (lengths + 1e-2 * lengths.mean())) ** 2))  # as ours is
+    assert ours.converged or by_row > 5e-4, example.story
     assert not ours.converged or relative(ours.outcome[0], exact) <= 5 * ours.error + 1e-5
 
 
@@ -112,8 +114,6 @@ def test_default_rlsdp_always_converges_to_the_literal_statement(shape, seed):
     example = raw.draw(seed, raw.SHAPES[shape])
     model = rlsjax.fit_rlsdp(example.X, example.y)
     X, normalize = np.float64(example.X), "rows" if model.scaling.unit_rows else "columns"
-    if normalize == "columns":
-        X = X[:, np.ptp(X, axis=0) > 0]
     values, _ = reference.rlsdp(X, example.y, normalize=normalize)
     assert model.info.converged and relative(np.asarray(model.eigenvalues), values) < 1e-2
 
