@@ -12,6 +12,7 @@ from sklearn.base import clone
 import rlsjax
 from rlsjax.blocks import checks
 from rlsjax.blocks.roles import Setting, Static, WordOr
+from rlsjax.tuning.rlsdp import tune_rlsdp
 
 ALL_FEATURES, RANDOM = "All features", "Random"
 
@@ -143,7 +144,7 @@ SELECTORS = _table(
 def tuner(method: Method) -> Method | None:
     """The method that tunes RLSDP, unless the caller has given it a grid."""
     if method.fit is rlsjax.fit_rlsdp and not method.grid:
-        return dataclasses.replace(method, fit=rlsjax.tune_rlsdp)
+        return dataclasses.replace(method, fit=tune_rlsdp)
     return None
 
 

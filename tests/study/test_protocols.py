@@ -66,7 +66,7 @@ def test_splits_are_balanced_seeded_and_in_file_order():
     assert a.tolist() == again.tolist() != b.tolist()
 
 
-def test_folds_share_a_shape_and_keep_every_class_in_training():
+def test_folds_hold_out_each_sample_once_and_keep_every_class_in_training():
     labels = np.repeat([0, 1, 2, 3], [1, 2, 7, 9])
     folds = samples.folds(labels, 3, 0)
     held = [np.bincount(labels[rows]).tolist() for _, rows in folds]
@@ -74,6 +74,7 @@ def test_folds_share_a_shape_and_keep_every_class_in_training():
     assert all(sorted([*fit, *held]) == list(range(19)) for fit, held in folds)
     assert sorted(i for _, held in folds for i in held if labels[i] == 3) == list(range(10, 19))
     assert samples.folds(np.arange(4), 3, 0) == []
+    assert sorted(i for _, held in samples.folds(labels, 5, 0) for i in held) == list(range(1, 19))
     tuners = stratified_folds(jnp.asarray(y), 3, None).held
     np.testing.assert_array_equal([held for _, held in samples.folds(y, 3, 0)], np.sort(tuners))
 
