@@ -1,45 +1,75 @@
 """Proximal operators: each returns argmin_Z ½‖Z − A‖² + t · penalty(Z)."""
 
+from typing import Literal, TypeAlias
+
 import jax.numpy as jnp
 from jax import Array
 
 from rlsjax._backend.eigen import rising_eigh
-from rlsjax._backend.linalg import add_diagonal, divide, gram, root, row_norms
-from rlsjax.blocks.loop import repeat
+from rlsjax._backend.linalg import divide, gram, root, row_norms
+from rlsjax._backend.polynomial import shrink_by_products
+from rlsjax._backend.strategy import on_cpu
+
+Thresholding: TypeAlias = Literal["auto", "eigh", "polynomial"]
 
 
 def shrink_entries(A: Array, t: Array) -> Array:
-    """Soft thresholding, for the l1 norm."""
+    """Soft thresholding, for the l1 norm: each entry moves towards zero by t, and stops there.
+
+    Args:
+        A: Any array.
+        t: The threshold, a number or an array that broadcasts to A.
+
+    Example:
+        >>> shrink_entries(jnp.array([3.0, -0.5, -2.0]), 1.0).tolist()
+        [2.0, 0.0, -1.0]
+
+    Reference:
+        N. Parikh and S. Boyd, "Proximal algorithms", Foundations and Trends in Optimization 1(3),
+        127–239, 2014.
+    """
     return A - jnp.clip(A, -t, t)
 
 
 def shrink_rows(A: Array, t: Array) -> Array:
-    """Row shrinkage, for the sum of row lengths. `t` is a scalar or a column."""
+    """Row shrinkage, for the l2,1 norm: each row gets shorter by t, or becomes zero.
+
+    Args:
+        A: An (n, m) matrix.
+        t: The threshold, a number or an (n, 1) column.
+
+    Example:
+        >>> shrink_rows(jnp.array([[6.0, 8.0], [1.0, 1.0]]), 5.0).round().tolist()
+        [[3.0, 4.0], [0.0, 0.0]]
+
+    Reference:
+        M. Yuan and Y. Lin, "Model selection and estimation in regression with grouped variables",
+        Journal of the Royal Statistical Society B 68(1), 49–67, 2006.
+    """
     lengths = row_norms(A)[:, None]
     return A * divide(jnp.maximum(lengths - t, 0), lengths)
 
 
-def shrink_singular_values(A: Array, t: Array) -> Array:
-    """Singular value thresholding, for the nuclear norm, through one `eigh` of AᵀA."""
+def shrink_singular_values(A: Array, t: Array, method: Thresholding = "auto") -> Array:
+    """Singular value thresholding, for the nuclear norm: U max(Σ − t, 0) Vᵀ, where A = UΣVᵀ.
+
+    Args:
+        A: An (n, m) matrix. The cost is O(nm² + m³), so transpose a wide one.
+        t: The threshold, a number.
+        method: "eigh" takes Σ and V from AᵀA, and "polynomial" uses matrix products only. "auto"
+            follows `strategy`: the first on a CPU and the second elsewhere.
+
+    Example:
+        >>> Z = shrink_singular_values(jnp.diag(jnp.array([3.0, 0.5])), 1.0)
+        >>> bool(np.allclose(Z, [[2, 0], [0, 0]], atol=1e-4))
+        True
+
+    Reference:
+        J.-F. Cai, E. J. Candès and Z. Shen, "A singular value thresholding algorithm for matrix
+        completion", SIAM Journal on Optimization 20(4), 1956–1982, 2010.
+    """
+    if method == "polynomial" or (method == "auto" and not on_cpu()):
+        return shrink_by_products(A, t)
     squares, vectors = rising_eigh(gram(A.T))
     values = root(squares)
     return A @ gram(vectors * root(divide(values - t, values))[None, :])
-
-
-def shrink_singular_values_by_products(A: Array, t: Array) -> Array:
-    """The same from matrix products alone: (A − tU)(I + sign(AᵀA − t²I))/2, U the polar factor.
-
-    Both factors come from Newton–Schulz steps. Only singular values within about 1e-6 ‖A‖² / t of
-    t are left unresolved, and there A − tU is as small.
-    """
-
-    def orthogonalise(M: Array) -> Array:
-        # Longer steps first, which multiply small singular values by 2.5; then the exact ones.
-        M = repeat(lambda M: M @ add_diagonal(-2.4 * (M.T @ M), 2.5), M, 14)
-        return repeat(lambda M: M @ add_diagonal(-0.5 * (M.T @ M), 1.5), M, 11)
-
-    square = A.T @ A
-    bound = jnp.maximum(jnp.linalg.norm(square), t * t)
-    polar = orthogonalise(A * divide(1, jnp.sqrt(bound)))
-    sign = orthogonalise(add_diagonal(square, -t * t) * divide(1, bound))
-    return (A - t * polar) @ add_diagonal(sign, 1) / 2

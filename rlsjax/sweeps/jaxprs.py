@@ -1,4 +1,14 @@
-"""What a sweep reads from a jaxpr: its identity, its constants and its dependencies."""
+"""What a sweep reads from a jaxpr, JAX's list of the steps that a function takes.
+
+`structure` says whether two calls compute the same, so that the second reuses the first's compiled
+program. JAX's own cache goes by the function object: it misses a new lambda, and keeps stale values
+of what an old one closes over. `lasting_digest` says the same across processes, so that stored
+results are resumed only by the code that made them. The printed jaxpr would not do, since it leaves
+out the values of arrays and what a callback does.
+
+`dependent_steps` tells the planner along which axes of a grid the most work can be shared. XLA's
+`cost_analysis` could tell it too, but needs the function batched and lowered once for each axis.
+"""
 
 import dataclasses
 import functools

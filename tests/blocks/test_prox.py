@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ NORMS = {
         lambda G: np.linalg.norm(G, axis=1).max(),
     ),
     prox.shrink_singular_values: NUCLEAR,
-    prox.shrink_singular_values_by_products: NUCLEAR,
+    functools.partial(prox.shrink_singular_values, method="polynomial"): NUCLEAR,
 }
 
 
@@ -26,3 +28,12 @@ def test_proximal_operators_are_optimal(x64, operator, rng, scale, condition):
     Z, (norm, dual_norm) = np.asarray(jax.jit(operator)(A, t)), NORMS[operator]
     assert dual_norm(A - Z) <= t * (1 + 1e-6)
     assert_close(np.sum((A - Z) * Z), t * norm(Z), 1e-6)
+
+
+@pytest.mark.parametrize("method", ["eigh", "polynomial"])
+def test_both_forms_of_thresholding_equal_that_of_an_svd(dtype, method):
+    A = matrix(np.random.default_rng(0), WIDE).T
+    U, sigma, Vt = np.linalg.svd(A, full_matrices=False)
+    t = np.median(sigma)
+    Z = jax.jit(prox.shrink_singular_values, static_argnums=2)(A, t, method)
+    assert_close(Z, U * np.maximum(sigma - t, 0) @ Vt, 1e-4 if dtype == np.float32 else 1e-9)

@@ -1,8 +1,11 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 
-from rlsjax import ConvergenceWarning, lrr_graph, lrsp_graph, lrsp_path
+from rlsjax import ConvergenceWarning, Status, lrr_graph, lrsp_graph, lrsp_path, strategy
+from rlsjax.solvers import lrsp
+from rlsjax.solvers.lrsp import lrsp_solver
 from tests import reference
 from tests.strategies import (
     TALL,
@@ -98,3 +101,131 @@ def test_real_faces(real, dtype):
     assert_certified(lrsp_graph(X), X, reference.lrsp_optimum(X, 10, 3))
     for X in (reference.unit_rows(pixels - pixels.mean(axis=0)), pixels.astype(np.uint8)):
         assert lrsp_graph(X).info.error <= 1e-3
+
+
+def stepped(solver, state, count):
+    for _ in range(count):
+        state = solver.step(state)
+    return state
+
+
+def literal_admm(X, lam, gamma, count):
+    """The iteration on the features themselves, with a dense solve for each row of V."""
+    n, mu1, mu2, mu3 = len(X), np.full((len(X), 1), 3.0 * lam), 3, max(14 * gamma, 3)
+    V, J, S, Y2, Y3 = np.zeros((5, n, n))
+    E, Y1 = np.zeros((2, *X.shape))
+    alpha, J_every = (1.9, 5) if gamma >= 1 else (1.7, 1)
+    for step in range(1, count + 1):
+        right = (mu1 * (X - E) + Y1) @ X.T + mu2 * J - Y2 + mu3 * S - Y3
+        for i, others in enumerate(~np.eye(n, dtype=bool)):
+            system = mu1[i] * X[others] @ X[others].T + (mu2 + mu3) * np.eye(n - 1)
+            V[i, others] = np.linalg.solve(system, right[i, others])
+        if step % J_every == 0:
+            target = 1.7 * V - 0.7 * J
+            U, sigma, Vt = np.linalg.svd(target + Y2 / mu2)
+            J = U * np.maximum(sigma - 1 / mu2, 0) @ Vt
+            Y2 = Y2 + mu2 * (target - J)
+        target = alpha * V + (1 - alpha) * S
+        S = np.sign(target + Y3 / mu3) * np.maximum(abs(target + Y3 / mu3) - gamma / mu3, 0)
+        Y3 = Y3 + mu3 * (target - S)
+        target = alpha * (X - V @ X) + (1 - alpha) * E
+        lengths = np.linalg.norm(target + Y1 / mu1, axis=1, keepdims=True)
+        E = (target + Y1 / mu1) * np.maximum(1 - lam / mu1 / lengths, 0)
+        Y1 = Y1 + mu1 * (target - E)
+        if step % 10 == 0:
+            wanted = lam / np.maximum(np.linalg.norm(E, axis=1, keepdims=True), 0.01)
+            mu1 = np.clip(wanted, mu1 / 3, mu1 * 3)
+    return V, J, S, Y2, Y3, E @ Y1.T
+
+
+@pytest.mark.parametrize("gamma", [3, 0.1])
+def test_steps_are_those_of_literal_admm(x64, gamma):
+    X = reference.unit_rows(matrix(np.random.default_rng(0), WIDE) + 0.2)
+    solver = lrsp_solver(X, gamma=gamma)
+    V, J, S, E, Y1, Y2, Y3, *_ = stepped(solver, solver.init(), 23)
+    pairs = zip((V, J, S, Y2, Y3, E @ Y1.T), literal_admm(X, 10, gamma, 23), strict=True)
+    for ours, literal in pairs:
+        assert_close(ours, literal, 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::rlsjax.ConvergenceWarning")
+@pytest.mark.parametrize("options", [{"gamma": 3}, {"gamma": 0.1}, {"n_landmarks": 7}])
+def test_stopping_every_ten_steps_ends_where_the_one_call_does(options):
+    X = matrix(np.random.default_rng(0), WIDE)
+    graph, solver = lrsp_graph(X, tol=1e-4, **options), lrsp_solver(X, tol=1e-4, **options)
+    state = solver.init()
+    while not (last := solver.result(state)).info.converged and last.info.n_iter < 1000:
+        state = stepped(solver, state, 10)
+    assert last.info.n_iter == graph.info.n_iter > 10 and type(last) is type(graph)
+    assert_close(last.weights, graph.weights, 1e-5)
+    assert_close(last.noise, graph.noise, 1e-5)
+
+
+def test_a_state_between_reviews_has_its_own_certificate(x64):
+    X = matrix(np.random.default_rng(0), WIDE)
+    solver = lrsp_solver(X)
+    with pytest.warns(ConvergenceWarning, match="after 13 steps"):
+        early = solver.result(stepped(solver, solver.init(), 13))
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        limited = lrsp_graph(X, max_iter=13)
+    assert_certified(early, X, reference.lrsp_optimum(X, 10, 3))
+    assert_close(early.weights, limited.weights, 1e-12)
+    assert_close(early.info.error, limited.info.error, 1e-9)
+
+
+def test_a_solver_starts_from_weights_as_the_one_call_does():
+    X = matrix(np.random.default_rng(0), WIDE)
+    start, solver = lrsp_graph(X, tol=1e-4), lrsp_solver(X, tol=1e-4)
+    warm = lrsp_graph(X, tol=1e-4, init=start, history=9)
+    state = stepped(solver, solver.init(start.weights), warm.info.n_iter)
+    assert_close(state.S, warm.weights, 1e-5)
+    with pytest.raises(ValueError, match="weights has shape"):
+        solver.init(X)
+
+
+def test_solvers_are_built_and_scanned_under_vmap_beside_a_bad_lane():
+    X = np.float32(matrix(np.random.default_rng(0), WIDE))
+
+    def run(gamma):
+        solver = lrsp_solver(X, gamma=gamma)
+        state, _ = jax.lax.scan(lambda s, _: (solver.step(s), None), solver.init(), length=100)
+        return solver.result(state)
+
+    graphs = jax.jit(jax.vmap(run))(np.float32([3, 0.1, -1]))
+    assert graphs.info.status.tolist() == [0, 0, Status.NON_FINITE]
+    for weights, gamma in zip(graphs.weights, (3, 0.1), strict=False):
+        solver = lrsp_solver(X, gamma=gamma)
+        assert_close(weights, stepped(solver, solver.init(), 100).S, 1e-4)
+
+
+def test_a_step_refuses_to_be_differentiated():
+    solver = lrsp_solver(matrix(np.random.default_rng(0), WIDE))
+    state = solver.init()
+    with pytest.raises(TypeError, match="not differentiable"):
+        jax.grad(lambda S: solver.step(state._replace(S=S)).S.sum())(state.S)
+
+
+@pytest.mark.parametrize("name", ["cpu", "accelerator"])
+def test_every_form_runs_the_one_step_function(monkeypatch, name):
+    def edited(problem, state):
+        raise NotImplementedError
+
+    monkeypatch.setattr(lrsp, "lrsp_step", edited)
+    forms = [
+        lrsp_graph,
+        lrr_graph,
+        lambda X: lrsp_graph(X, n_landmarks=2),
+        lambda X: lrsp_path(X, lams=[1, 2]),
+        lambda X: (solver := lrsp_solver(X)).step(solver.init()),
+    ]
+    for form, shape in zip(forms * 2, [(5, 37)] * 5 + [(1001, 3)] * 5, strict=True):
+        with strategy(name), pytest.raises(NotImplementedError):
+            jax.eval_shape(form, np.ones(shape, np.float32))
+
+
+def test_noise_that_costs_nothing_takes_all():
+    X = matrix(np.random.default_rng(0), WIDE)
+    assert not lrsp_graph(X, lam=0, gamma=0).weights.any()
+    path = lrsp_path(X, lams=np.array([10, 0, 10]), tol=1e-4)
+    assert not path.weights[1].any()
+    assert_close(path.weights[2], path.weights[0], 1e-2)

@@ -1,0 +1,66 @@
+"""The certificate of LRSP: a lower bound on the minimum, against the objective of the weights.
+
+The dual problem is to maximise ⟨Y, X⟩ over all Y whose rows are no longer than λ and for which
+YDᵀ = A + B outside the barred entries, with ‖A‖₂ ≤ 1 and |Bᵢⱼ| ≤ γ. Any such Y gives a bound.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.branches import when
+from rlsjax._backend.eigen import rising_eigh
+from rlsjax._backend.linalg import divide, gram, root, row_norms
+from rlsjax.blocks.prox import shrink_entries, shrink_rows
+from rlsjax.solvers.lrsp_problem import Problem
+
+
+class Bounds(NamedTuple):
+    """What is known of the objective of S without its singular values."""
+
+    lower: Array  # at most the minimum
+    rest: Array  # λ Σᵢ‖eᵢ‖₂ + γ‖S‖₁, which is all but the nuclear norm
+    nuclear: Array  # at most ‖S‖*; once `refined`, ‖S‖* itself
+
+    @property
+    def objective(self) -> Array:
+        """The objective of S once `refined`, and until then an underestimate."""
+        return self.rest + self.nuclear
+
+    @property
+    def gap(self) -> Array:
+        """The relative duality gap once `refined`, and until then an underestimate."""
+        return divide(jnp.maximum(self.objective - self.lower, 0), self.objective)
+
+
+def cheap_bounds(problem: Problem, S: Array, Y: Array, A: Array) -> Bounds:
+    """Bounds for the weights S, from the multiplier Y of X = VD + E and the multiplier A of V = J.
+
+    The J step leaves ‖A‖₂ ≤ 1. Shrinking a row of Y, A and B alike keeps it so, and brings that row
+    of B within γ with no factorisation.
+    """
+    X, D, lam, gamma = problem.X, problem.D, problem.lam, problem.gamma
+    Y = Y - shrink_rows(Y, lam)
+    B = jnp.where(problem.barred, 0, Y @ D.T - A)
+    values = jnp.sum(Y * X, axis=1)
+    feasible = values * divide(gamma, jnp.maximum(jnp.abs(B).max(axis=1), gamma))
+
+    def by_spectral_norm(lower: Array) -> Array:
+        """For a small γ it is better to move B's excess to A, and to divide all by ‖A‖₂."""
+        largest = rising_eigh(gram((A + shrink_entries(B, gamma)).T))[0][-1]
+        return jnp.maximum(lower, values.sum() / jnp.maximum(root(largest), 1))
+
+    lower = jnp.maximum(feasible.sum(), 0)
+    lower = when((gamma < 1) & jnp.isfinite(lower), by_spectral_norm, lower)
+    rest = lam * row_norms(X - S @ D).sum() + gamma * jnp.abs(S).sum()
+    return Bounds(lower, rest, jnp.maximum(jnp.sum(A * S), 0))
+
+
+def refined(bounds: Bounds, S: Array) -> Bounds:
+    """The same bounds with the nuclear norm of S, which costs an `eigh`.
+
+    The columns of SQ are at least ‖S‖* long in all for any orthogonal Q, and exactly that for the
+    right singular vectors. So an error in Q can only overstate the gap.
+    """
+    return bounds._replace(nuclear=row_norms((S @ rising_eigh(gram(S.T))[1]).T).sum())

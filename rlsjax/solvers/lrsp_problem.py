@@ -1,0 +1,143 @@
+"""The LRSP problem in the singular basis of its dictionary, where the V step is a division."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.eigen import svd
+from rlsjax._backend.linalg import divide, row_norms
+from rlsjax.blocks.masks import keep
+from rlsjax.blocks.prox import Thresholding
+from rlsjax.blocks.scaling import inverse_rms
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """min ‖V‖* + λ Σᵢ‖eᵢ‖₂ + γ‖V‖₁ subject to X = VD + E, with V zero where `barred`.
+
+    The caller's samples are divided by `scale` and rotated, which changes no optimal V. The first r
+    columns of X are their coordinates along the r singular directions of D, and the last one is
+    their distance from the span of those.
+    """
+
+    X: Array  # (n, r + 1)
+    U: Array  # (m, r + 1) the left singular vectors of D, and a zero column
+    sigma: Array  # (r + 1,) its singular values, and a zero
+    lam: Array  # the caller's λ times `scale`
+    gamma: Array
+    scale: Array  # the root mean squared length of the caller's samples
+    samples: Array  # (n, d) the caller's samples, with zeros in masked rows
+    landmarks: Array | None  # (m,) which samples are the atoms of D; None if all are
+    own: Array | None  # (n,) the atom that each sample may not use, or −1; None if there is none
+    mask: Array | None
+    method: Thresholding = dataclasses.field(metadata={"static": True})
+
+    @property
+    def D(self) -> Array:
+        """The (m, r + 1) dictionary, whose columns are orthogonal."""
+        return self.U * self.sigma[None, :]
+
+    @property
+    def barred(self) -> Array:
+        """Where V is held at zero: at each sample's own atom, and in masked rows and columns."""
+        own = jnp.full(len(self.X), -1) if self.own is None else self.own
+        barred = own[:, None] == jnp.arange(len(self.U))[None, :]
+        if self.mask is None:
+            return barred
+        barred |= ~self.mask[:, None]
+        return barred | ~self.mask[None, :] if self.landmarks is None else barred
+
+
+def pose(
+    samples: Array,
+    lam: Array,
+    gamma: Array,
+    method: Thresholding,
+    mask: Array | None,
+    landmarks: Array | None = None,
+    free_diagonal: bool = False,
+) -> Problem:
+    """Rescale the samples, since (sX, λ) is the problem (X, sλ), and rotate them."""
+    (n, d), samples = samples.shape, keep(samples, mask)
+    factor = inverse_rms(samples, mask)
+    X, scale = samples * factor, divide(1, factor)
+    if landmarks is None:
+        # Only XXᵀ matters, and the triangular factor has the same one.
+        U, sigma, _ = svd(X if d <= n else jnp.linalg.qr(X.T, mode="r").T)
+        U, own = keep(U, mask), jnp.arange(n)
+        inside, outside = U * sigma[None, :], jnp.zeros(n, X.dtype)
+    else:
+        U, sigma, Vt = svd(X[landmarks])
+        own = jnp.full(n, -1).at[landmarks].set(jnp.arange(len(landmarks)))
+        inside = X @ Vt.T
+        outside = row_norms(X - inside @ Vt)
+    own = own if mask is None else jnp.where(mask, own, -1)
+    return Problem(
+        X=jnp.column_stack([inside, outside]),
+        U=jnp.pad(U, ((0, 0), (0, 1))),
+        sigma=jnp.pad(sigma, (0, 1)),
+        lam=lam * scale,
+        gamma=gamma,
+        scale=scale,
+        samples=samples,
+        landmarks=landmarks,
+        own=None if free_diagonal else own,
+        mask=mask,
+        method=method,
+    )
+
+
+class Penalties(NamedTuple):
+    """ADMM's penalty parameters, and the factors of the V step that depend on them alone."""
+
+    mu1: Array  # (n, 1) on X − VD = E, one for each sample
+    mu2: Array  # on V = J
+    mu3: Array  # on V = S
+    gain: Array  # (n, r + 1) μ₁ / (μ₂ + μ₃ + μ₁σ²)
+    give: Array | None  # (n,) how far a unit force on a sample's barred weight moves that weight
+
+
+def factorise(problem: Problem, mu1: Array, mu2: Array, mu3: Array) -> Penalties:
+    """These penalty parameters, with the V step's factors for them."""
+    pull = jnp.where(problem.lam == 0, 0, mu1)  # noise that costs nothing leaves V alone
+    stiffness, give = mu2 + mu3 + pull * problem.sigma[None, :] ** 2, None
+    if problem.own is not None:
+        shares = _of_own_atom(problem.U, problem.own) ** 2
+        give = jnp.sum(shares * (mu2 + mu3) / stiffness, axis=1)
+        if len(problem.U) >= problem.U.shape[1]:  # more atoms than directions: the rest are free
+            give += jnp.maximum(1 - shares.sum(axis=1), 0)
+    return Penalties(mu1, mu2, mu3, pull / stiffness, give)
+
+
+def solve_for_V(problem: Problem, mu: Penalties, A: Array, B: Array) -> tuple[Array, Array, Array]:
+    """The V step: solve V(μ₁DDᵀ + μ₂I + μ₃I) = μ₁(X − A)Dᵀ + B, with V zero where barred.
+
+    Without μ₁, V would be B/(μ₂ + μ₃), a weighted mean of the two copies. μ₁ adds a ridge
+    regression of what that mean leaves unexplained: a division, because DᵀD is diagonal.
+
+    Returns:
+        V, its residual X − VD, and the multiplier μ₁(X − VD − A) for which V is stationary.
+    """
+    X, D, own, total = problem.X, problem.D, problem.own, mu.mu2 + mu.mu3
+    mean = B / total
+    residual = X - mean @ D
+    correction = mu.gain * (residual - A)
+    if own is not None and mu.give is not None:
+        # A Lagrange multiplier holds each barred weight at zero. Left to the S step, that
+        # constraint would converge more slowly as λ grows.
+        atom = _of_own_atom(D, own)
+        weight = mean[jnp.arange(len(X)), own] + jnp.sum(correction * atom, axis=1)
+        push = jnp.where(own >= 0, weight / mu.give, 0)[:, None] * atom
+        residual += push
+        correction += mu.gain * push
+    V = jnp.where(problem.barred, 0, mean + correction @ D.T)
+    return V, residual - correction * problem.sigma[None, :] ** 2, total * correction
+
+
+def _of_own_atom(rows: Array, own: Array) -> Array:
+    """For each sample the row of its own atom, or zeros if it has none."""
+    return rows[own] * (own >= 0)[:, None]
