@@ -38,6 +38,7 @@ class Problem(NamedTuple):
     sigma: Array
     own: Array | None  # (n,) the atom barred to each sample, or −1; None for a free diagonal
     scale: Array  # what the caller's X was divided by
+    kept: tuple[Array, Array] | None  # which samples and which atoms take part
 
 
 class State(NamedTuple):
@@ -67,7 +68,10 @@ def _rho_sparse(gamma: Array) -> Array:
 
 def _barred(problem: Problem) -> Array:
     own = jnp.full(len(problem.X), -1) if problem.own is None else problem.own
-    return own[:, None] == jnp.arange(len(problem.U))[None, :]
+    barred = own[:, None] == jnp.arange(len(problem.U))[None, :]
+    if problem.kept is None:
+        return barred
+    return barred | ~(problem.kept[0][:, None] & problem.kept[1][None, :])
 
 
 def sparse_copy(problem: Problem, state: State, gamma: Array) -> Array:
@@ -104,7 +108,7 @@ def run(
     by_products: bool,
 ) -> tuple[State, Info]:
     """Iterate until the relative duality gap is at most `tol`."""
-    X, U, sigma, own, scale = problem
+    X, U, sigma, own, scale, _ = problem
     lam, D, squares = lam * scale, U * sigma[None, :], sigma[None, :] ** 2
     rho_sparse = _rho_sparse(gamma)
     rho = RHO_NUCLEAR + rho_sparse

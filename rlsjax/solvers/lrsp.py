@@ -3,18 +3,18 @@
 import functools
 from typing import Literal, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax._backend.eigen import svd
 from rlsjax._backend.linalg import divide, row_norms
 from rlsjax._backend.strategy import on_cpu
-from rlsjax.blocks.checks import at_most, check_shape
+from rlsjax.blocks.checks import check_shape
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.info import Info
 from rlsjax.blocks.loop import lane_by_lane
-from rlsjax.blocks.roles import Checks, NonNegative, Path, RowCount, Samples, Start, StepLimit
+from rlsjax.blocks.masks import keep, shuffled
+from rlsjax.blocks.roles import Checks, Mask, NonNegative, Path, RowCount, Samples, Start, StepLimit
 from rlsjax.blocks.scaling import inverse_rms
 from rlsjax.solvers import admm
 
@@ -51,6 +51,7 @@ def lrsp_graph(
     max_iter: StepLimit = 5000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Graph | LandmarkGraph:
     """Solve min ‖V‖* + λ Σᵢ‖eᵢ‖₂ + γ‖V‖₁ subject to X = VX + E and diag V = 0, by ADMM.
 
@@ -67,17 +68,17 @@ def lrsp_graph(
         max_iter: The limit on steps.
         init: Weights to start from, or an earlier result.
         history: How many checks (one in ten steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part. The others get no weight and no noise.
 
     Returns:
         `weights` with exact zeros, `noise` and `info`; with `n_landmarks`, also `landmarks`.
     """
+    X, settings = keep(X, mask), (lam, gamma, method, tol, max_iter, init, history, mask)
     if n_landmarks is None:
-        return _solve(X, X, jnp.arange(len(X)), lam, gamma, method, tol, max_iter, init, history)
-    at_most("n_landmarks", n_landmarks, len(X), f"{len(X)} samples")
-    key = jax.random.key(0) if key is None else key
-    landmarks = jnp.sort(jax.random.permutation(key, len(X))[:n_landmarks])
+        return _solve(X, X, jnp.arange(len(X)), *settings)
+    landmarks = jnp.sort(shuffled(key, len(X), mask)[:n_landmarks])
     own = jnp.full(len(X), -1).at[landmarks].set(jnp.arange(n_landmarks))
-    graph = _solve(X, X[landmarks], own, lam, gamma, method, tol, max_iter, init, history)
+    graph = _solve(X, X[landmarks], own, *settings)
     return LandmarkGraph(*graph, landmarks)
 
 
@@ -91,9 +92,11 @@ def lrr_graph(
     max_iter: StepLimit = 5000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Graph:
     """Low-rank representation: `lrsp_graph` with γ = 0 and a free diagonal (Liu et al. 2013)."""
-    return _solve(X, X, None, lam, jnp.zeros_like(lam), method, tol, max_iter, init, history)
+    X, gamma = keep(X, mask), jnp.zeros_like(lam)
+    return _solve(X, X, None, lam, gamma, method, tol, max_iter, init, history, mask)
 
 
 @entry()
@@ -105,13 +108,15 @@ def lrsp_path(
     method: Method = "auto",
     tol: NonNegative = 1e-3,
     max_iter: StepLimit = 5000,
+    mask: Mask = None,
 ) -> Graph:
     """`lrsp_graph` at each of `lams` in turn, sharing one SVD and continuing from the last state.
 
     Returns:
         `weights`, `noise` and `info`, each with a leading axis over `lams`.
     """
-    problem = _prepare(X, X, jnp.arange(len(X)))
+    X = keep(X, mask)
+    problem = _prepare(X, X, jnp.arange(len(X)), mask)
 
     def solve(state: admm.State, lam: Array) -> tuple[admm.State, Graph]:
         state, info = _runner(method, 0)(problem, state, lam, gamma, tol, max_iter)
@@ -121,14 +126,15 @@ def lrsp_path(
     return lax.scan(solve, admm.start(problem, None, lams[0], gamma), lams)[1]
 
 
-def _prepare(X: Array, D: Array, own: Array | None) -> admm.Problem:
+def _prepare(X: Array, D: Array, own: Array | None, mask: Array | None) -> admm.Problem:
     """Rescale, since (sX, λ) is the problem (X, sλ), and rotate to D's singular basis."""
     n, d = X.shape
-    factor = inverse_rms(X)
+    factor = inverse_rms(X, mask)
     if D is X:
         # Only XXᵀ matters, and the triangular factor has the same one.
         square = X * factor if d <= n else jnp.linalg.qr((X * factor).T, mode="r").T
         U, sigma, _ = svd(square)
+        U = keep(U, mask)
         inside, outside = U * sigma[None, :], jnp.zeros(n, X.dtype)
     else:
         U, sigma, Vt = svd(D * factor)
@@ -136,7 +142,10 @@ def _prepare(X: Array, D: Array, own: Array | None) -> admm.Problem:
         outside = row_norms(X * factor - inside @ Vt)
     coordinates = jnp.column_stack([inside, outside])
     U, sigma = jnp.pad(U, ((0, 0), (0, 1))), jnp.pad(sigma, (0, 1))
-    return admm.Problem(coordinates, U, sigma, own, divide(1, factor))
+    kept = None if mask is None else (mask, mask if D is X else jnp.ones(len(D), bool))
+    if own is not None and mask is not None:
+        own = jnp.where(mask, own, -1)
+    return admm.Problem(coordinates, U, sigma, own, divide(1, factor), kept)
 
 
 def _runner(method: Method, history: int) -> functools.partial[tuple[admm.State, Info]]:
@@ -156,10 +165,11 @@ def _solve(
     max_iter: Array,
     init: Array | None,
     history: int,
+    mask: Array | None,
 ) -> Graph:
     if init is not None:
         check_shape("init", init, (len(X), len(D)))
-    problem = _prepare(X, D, own)
+    problem = _prepare(X, D, own, mask)
     state = admm.start(problem, init, lam, gamma)
     state, info = _runner(method, history)(problem, state, lam, gamma, tol, max_iter)
     V = admm.sparse_copy(problem, state, gamma)
