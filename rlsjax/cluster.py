@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.blocks.checks import at_most, check_shape
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import affinity, spectral_embedding
 from rlsjax.blocks.info import Info, Status, flag
-from rlsjax.blocks.linalg import divide
+from rlsjax.blocks.linalg import divide, epsilon
 from rlsjax.blocks.loop import Progress, iterate, when
+from rlsjax.blocks.masks import keep, kept_count, kept_rows
 from rlsjax.blocks.neighbours import closest_centred, rounding, squared_distances
-from rlsjax.blocks.roles import Adjacency, Count, RowCount, Samples, StepLimit
+from rlsjax.blocks.roles import Adjacency, Count, Mask, RowCount, Samples, StepLimit
 from rlsjax.blocks.scaling import inner_point, inverse_rms, unit_rows
 
 
@@ -34,6 +34,7 @@ def kmeans(
     key: Array | None = None,
     n_init: Count = 10,
     max_iter: StepLimit = 300,
+    mask: Mask = None,
 ) -> Clustering:
     """Lloyd's algorithm from greedy k-means++ seeds, until no sample changes cluster.
 
@@ -43,43 +44,57 @@ def kmeans(
         key: Draws the seeds; by default a fixed key.
         n_init: How many starts. The one with the least inertia is returned.
         max_iter: The limit on steps per start. `info.error` is the share of samples that moved.
+        mask: (n,) True for the rows that take part. The others get the label −1.
+
+    Example:
+        >>> found = kmeans([[0], [1], [10], [11]], n_clusters=2)
+        >>> sorted(round(center, 2) for center in found.centers[:, 0].tolist())
+        [0.5, 10.5]
+
+    Reference:
+        D. Arthur and S. Vassilvitskii, "k-means++: the advantages of careful seeding", Proceedings
+        of the 18th Annual ACM-SIAM Symposium on Discrete Algorithms, 1027–1035, 2007.
     """
-    n = len(X)
-    at_most("n_clusters", n_clusters, n, f"{n} sample(s)")
-    origin = inner_point(X)[None, :]
-    factor = inverse_rms(X - origin)
+    origin = inner_point(X, mask)[None, :]
+    factor = inverse_rms(X - origin, mask)
     Z = (X - origin) * factor
 
     def advance(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], Progress]:
         centers, before = state
         labels = closest_centred(Z, centers)
-        members = jax.nn.one_hot(labels, n_clusters, dtype=Z.dtype)
+        members = keep(jax.nn.one_hot(labels, n_clusters, dtype=Z.dtype), mask)
         sizes = members.sum(axis=0)[:, None]
         centers = jnp.where(sizes > 0, divide(members.T @ Z, sizes), centers)
-        moved = jnp.mean(labels != before, dtype=Z.dtype)
+        moved = jnp.sum(keep(labels != before, mask), dtype=Z.dtype) / kept_count(Z, mask)
         return (centers, labels), Progress(centers.sum(), moved)
 
     def run(key: Array) -> Clustering:
-        start = _seeds(Z, n_clusters, key), jnp.full(n, -1, jnp.int32)
+        start = _seeds(Z, n_clusters, key, mask), jnp.full(len(Z), -1, jnp.int32)
         tol = jnp.zeros((), Z.dtype)
         (centers, labels), info = iterate(advance, start, tol=tol, max_iter=max_iter)
-        return Clustering(labels, centers, jnp.sum((Z - centers[labels]) ** 2), info)
+        return Clustering(labels, centers, jnp.sum(keep(Z - centers[labels], mask) ** 2), info)
 
     runs = jax.lax.map(run, jax.random.split(jax.random.key(0) if key is None else key, n_init))
-    best = jax.tree.map(lambda leaf: leaf[jnp.argmin(runs.inertia)], runs)
+    best = jax.tree.map(lambda leaf: leaf[_first_least(runs.inertia)], runs)
     return best._replace(
+        labels=best.labels if mask is None else jnp.where(mask, best.labels, -1),
         centers=divide(best.centers, factor) + origin,
         inertia=jnp.minimum(divide(divide(best.inertia, factor), factor), jnp.finfo(Z.dtype).max),
     )
+
+
+def _first_least(sums: Array) -> Array:
+    """The first of the least of these sums. Ties are common, and rounding must not break them."""
+    return jnp.argmax(sums <= sums.min() * (1 + 16 * epsilon(sums)))
 
 
 def _true_squares(A: Array, B: Array) -> Array:
     return jax.lax.map(lambda a: jnp.sum((B - a[None, :]) ** 2, axis=1), A)
 
 
-def _seeds(Z: Array, k: int, key: Array) -> Array:
+def _seeds(Z: Array, k: int, key: Array, mask: Array | None) -> Array:
     """Each next seed is the best of a few drawn in proportion to squared distance."""
-    trials = 2 + k.bit_length()
+    trials, count = 2 + k.bit_length(), kept_count(Z, mask)
 
     def pick(closest: Array, key: Array) -> tuple[Array, Array]:
         cumulative = jnp.cumsum(closest)
@@ -87,21 +102,28 @@ def _seeds(Z: Array, k: int, key: Array) -> Array:
         candidates = Z[jnp.searchsorted(cumulative, draws, method="compare_all")]
         after = jnp.minimum(closest[None, :], squared_distances(candidates, Z))
         after = when(
-            after.sum(axis=1).min() < 100 * rounding(Z) * len(Z),  # what is left has cancelled
+            after.sum(axis=1).min() < 100 * rounding(Z) * count,  # what is left has cancelled
             lambda _: jnp.minimum(closest[None, :], _true_squares(candidates, Z)),
             after,
         )
-        best = jnp.argmin(after.sum(axis=1))
+        best = _first_least(after.sum(axis=1))
         return after[best], candidates[best]
 
     keys = jax.random.split(key, k)
-    first = Z[jax.random.randint(keys[0], (1,), 0, len(Z), jnp.int32)]
-    return jnp.vstack([first, jax.lax.scan(pick, _true_squares(first, Z)[0], keys[1:])[1]])
+    limit = len(Z) if mask is None else mask.sum(dtype=jnp.int32)
+    first = Z[kept_rows(jax.random.randint(keys[0], (1,), 0, limit, jnp.int32), mask)]
+    closest = keep(_true_squares(first, Z)[0], mask)  # A row at distance 0 is never drawn.
+    return jnp.vstack([first, jax.lax.scan(pick, closest, keys[1:])[1]])
 
 
 @entry(degenerate="the graph has no edge")
 def spectral_cluster(
-    graph: Adjacency, *, n_clusters: RowCount, key: Array | None = None, n_init: Count = 10
+    graph: Adjacency,
+    *,
+    n_clusters: RowCount,
+    key: Array | None = None,
+    n_init: Count = 10,
+    mask: Mask = None,
 ) -> Clustering:
     """Cluster the samples of a graph by normalised cut (Ng, Jordan and Weiss 2001).
 
@@ -113,10 +135,18 @@ def spectral_cluster(
         n_clusters: How many clusters; static.
         key: Draws k-means's seeds; by default a fixed key.
         n_init: How many starts k-means gets.
+        mask: (n,) True for the rows that take part. The others get the label −1.
+
+    Example:
+        >>> two_cliques = np.kron(np.eye(2), np.ones((3, 3)))
+        >>> labels = spectral_cluster(two_cliques, n_clusters=2).labels
+        >>> (labels == labels[0]).tolist()
+        [True, True, True, False, False, False]
+
+    Reference:
+        A. Y. Ng, M. I. Jordan and Y. Weiss, "On spectral clustering: analysis and an algorithm",
+        Advances in Neural Information Processing Systems 14, 849–856, 2001.
     """
-    n = len(graph)
-    check_shape("graph", graph, (n, n))
-    at_most("n_clusters", n_clusters, n, f"{n} sample(s)")
-    embedding = unit_rows(spectral_embedding(affinity(graph), n_clusters))
-    result = kmeans(embedding, n_clusters=n_clusters, key=key, n_init=n_init)
+    embedding = unit_rows(spectral_embedding(affinity(graph), n_clusters, mask=mask))
+    result = kmeans(embedding, n_clusters=n_clusters, key=key, n_init=n_init, mask=mask)
     return result._replace(info=flag(result.info, ~graph.any(), Status.DEGENERATE))

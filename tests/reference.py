@@ -100,10 +100,11 @@ def ggefs(X, V, k, steps, alpha=0.3, beta=1.0, p=0.5, structure="reconstruction"
     if structure == "laplacian":
         L = (np.diag(S.sum(axis=1)) - S) / S.sum(axis=1).mean()
     inverse = np.linalg.inv(I + alpha * L)
+    Q = np.linalg.svd(X, full_matrices=False)[2]  # XᵀKA is d × d, but is zero outside these rows
     for _ in range(steps):
         K = (X * D) @ X.T
         A = np.linalg.solve(K + beta * inverse, inverse @ X)
-        H = np.linalg.eigh(X.T @ K @ A)[1][:, ::-1][:, :k].T
+        H = np.linalg.eigh((Q @ X.T) @ K @ (A @ Q.T))[1][:, ::-1][:, :k].T @ Q
         W = D[:, None] * (X.T @ A @ H.T)
         lengths = np.linalg.norm(W, axis=1)
         D = 2 / p * lengths ** (2 - p)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax._backend.eigen import eigh
-from rlsjax._backend.linalg import divide, root
+from rlsjax._backend.linalg import divide, gram, root
 from rlsjax.blocks.masks import keep, kept_count, kept_mean
 
 Structure: TypeAlias = Literal["reconstruction", "laplacian"]
@@ -83,12 +83,38 @@ def structure_matrix(
     return degree - cross - cross.T
 
 
-def spectral_embedding(A: Array, k: int, skip_constant: bool = False) -> Array:
-    """The top k eigenvectors of D^(−1/2) A D^(−1/2), as columns. Isolated samples get zero rows."""
+def spectral_embedding(
+    A: Array, k: int, skip_constant: bool = False, mask: Array | None = None
+) -> Array:
+    """The top k eigenvectors of D^(−1/2) A D^(−1/2), as columns. Isolated samples get zero rows.
+
+    Samples that the `mask` drops must have no edge.
+    """
     degree = root(A.sum(axis=1))
     scale = divide(1, degree)
     normalised = A * scale[:, None] * scale[None, :]
     if skip_constant:  # by deflation: a disconnected graph has several eigenvalues of 1
         normalised -= 2 * divide(jnp.outer(degree, degree), degree @ degree)
+    if mask is not None:  # below every true eigenvalue, the least of which is −1
+        normalised -= 2 * jnp.diag(~mask).astype(A.dtype)
     vectors = eigh(normalised)[1][:, :k]
     return jnp.where(degree[:, None] > 0, vectors, 0)
+
+
+def smooth_vectors(X: Array, edges: Edges, k: int, mask: Array | None = None) -> Array:
+    """The k smoothest non-constant eigenvectors of a graph's normalised Laplacian, as columns.
+
+    A graph in pieces has tied eigenvectors, among which rounding would choose. They are turned to
+    the directions along which the samples X vary most.
+    """
+    n, n_neighbors = edges.index.shape
+    most_pieces = n // (n_neighbors + 1)
+    A = edges.dense()
+    U = spectral_embedding(A + A.T, max(k, most_pieces), skip_constant=True, mask=mask)
+    Y = divide(U, root(edges.degrees())[:, None])
+    tied = jnp.sum(Y * edges.spread(Y), axis=0) > 1 - 1e-4
+    if mask is not None:  # the kept rows alone would have been given fewer vectors
+        tied &= jnp.arange(len(tied)) < jnp.maximum(k, mask.sum() // (n_neighbors + 1))
+    spread = gram(jnp.where(tied[:, None], U.T @ X, 0))
+    keep_place = jnp.where(tied, 1, -jnp.arange(len(tied), dtype=X.dtype) / len(tied))
+    return U @ eigh(divide(spread, jnp.trace(spread)) + jnp.diag(keep_place))[1][:, :k]

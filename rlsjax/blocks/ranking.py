@@ -1,4 +1,4 @@
-"""What every selector returns, and the default for its number of components."""
+"""Turning weights or scores into a `Selection`, and the default number of components."""
 
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -9,7 +9,8 @@ from jax import Array
 from rlsjax._backend.eigen import eigh
 from rlsjax._backend.linalg import epsilon, gram, probes, row_norms, summaries
 from rlsjax.blocks.checks import at_most
-from rlsjax.blocks.info import Info, Status, flag
+from rlsjax.blocks.info import Info, Status, exact, flag
+from rlsjax.blocks.masks import keep
 from rlsjax.blocks.roles import Whole
 from rlsjax.blocks.scaling import centre, inverse_rms, unit_columns
 
@@ -33,28 +34,68 @@ class Selection(NamedTuple):
     info: Info
 
 
-def common_scale(X: Array) -> Array:
+def common_scale(X: Array, mask: Array | None = None) -> Array:
     """Centred columns, divided by one factor so that rows have unit mean squared length."""
-    X = centre(X)
-    return X * inverse_rms(X)
+    X = centre(X, mask)
+    return X * inverse_rms(X, mask)
 
 
-def rank_features(X: Array, weights: Array, info: Info, demand: Array | None = None) -> Selection:
-    """Rank by the rows of `weights` that survive, then by `demand`, with X's zero columns last."""
+def fix_signs(W: Array) -> Array:
+    """W with each column negated if its cubes sum to less than 0. Eigenvectors have no own sign."""
+    return jnp.where(jnp.sum(W**3, axis=0, keepdims=True) < 0, -W, W)
+
+
+def rank_features(
+    X: Array,
+    weights: Array,
+    info: Info | None = None,
+    demand: Array | None = None,
+    mask: Array | None = None,
+) -> Selection:
+    """Rank features by the lengths of their rows of `weights`.
+
+    A row shorter than a millionth of the longest has vanished, and scores 0.
+
+    Args:
+        X: (n, d) the samples, centred as by `centre`, `unit_columns` or `common_scale`. Its zero
+            columns, the constant features, come last.
+        weights: (d, k) the fitted matrix.
+        info: The fit's report; by default that of an exact computation.
+        demand: (d,) orders the rows that have vanished, highest first; by default their lengths.
+        mask: (n,) the rows of X that took part.
+    """
     weights = jnp.where(X.any(axis=0)[:, None], weights, 0)
     lengths = row_norms(weights)
     scores = jnp.where(lengths > SURVIVAL * lengths.max(), lengths, 0)
-    return rank_scores(X, scores, info, lengths if demand is None else demand)._replace(
-        weights=weights
-    )
+    ranking = rank_scores(X, scores, info, lengths if demand is None else demand, mask)
+    return ranking._replace(weights=weights)
 
 
-def rank_scores(X: Array, scores: Array, info: Info, demand: Array) -> Selection:
-    """Rank by `scores`, then by `demand`. If neither tells the features apart, it is degenerate.
+def rank_scores(
+    X: Array,
+    scores: Array,
+    info: Info | None = None,
+    demand: Array | None = None,
+    mask: Array | None = None,
+) -> Selection:
+    """Rank features by `scores`, highest first. If all are 0 or all tie, the result is degenerate.
 
-    What ties remain go by a sum of squares with uneven weights on the samples, so that a column's
-    position counts only among identical ones.
+    What ties remain after `demand` go by a sum of squares with uneven weights on the samples, so
+    that a column's position counts only among identical ones.
+
+    Args:
+        X: (n, d) the samples, centred as for `rank_features`.
+        scores: (d,) one for each feature.
+        info: The fit's report; by default that of an exact computation.
+        demand: (d,) orders features with equal scores, highest first.
+        mask: (n,) the rows of X that took part.
+
+    Example:
+        >>> X = jnp.array([[1.0, 0.0, 3.0], [-1.0, 0.0, -3.0]])
+        >>> rank_scores(X, jnp.abs(X).max(axis=0)).order.tolist()
+        [2, 0, 1]
     """
+    info, demand = exact(X) if info is None else info, scores if demand is None else demand
     usable = X.any(axis=0)
     scores = jnp.where(usable, scores, 0)
 
@@ -62,7 +103,8 @@ def rank_scores(X: Array, scores: Array, info: Info, demand: Array) -> Selection
         high, low = summaries([], [jnp.where(usable, v, -jnp.inf) for v in (values, -values)])
         return (usable.sum() > 1) & (high + low <= 32 * epsilon(X) * jnp.abs(high))
 
-    content = (1 + probes((len(X),), X) / 10) @ (X * X)
+    uneven = 1 + probes((len(X),), X) / 10
+    content = (uneven if mask is None else keep(uneven[jnp.cumsum(mask) - 1], mask)) @ (X * X)
     first, second = (jnp.where(all_tied(key), 0, key) for key in (scores, demand))
     order = jnp.lexsort((-content, -second, jnp.where(usable, -first, jnp.inf)))
     silent = ~scores.any() | (all_tied(scores) & all_tied(demand))
@@ -93,4 +135,4 @@ def estimated_rank(X: Any) -> int:
         return int(_count_above_chance(X))
 
 
-Rank: TypeAlias = Annotated[int | None, Whole(estimate=estimated_rank)]
+Rank: TypeAlias = Annotated[int | None, Whole(spare=0, estimate=estimated_rank)]

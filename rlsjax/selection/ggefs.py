@@ -1,24 +1,35 @@
-"""GGEFS: global and intrinsic geometric structure embedding (Wan, Chen and Zhang 2018)."""
+"""GGEFS: global and intrinsic geometric structure embedding (Wan, Chen and Zhang 2018).
 
+    min ‖X − XWH‖² + α tr(WᵀXᵀLXW) + β Σᵢ‖wᵢ‖ᵖ  over W (d, k) and H (k, d) with HHᵀ = I.
+
+The first four functions are the method. The rest checks arguments and runs them.
+"""
+
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
-from rlsjax.blocks.checks import check_shape
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import Structure, structure_matrix
-from rlsjax.blocks.info import Info, Status, exact, flag, supported
-from rlsjax.blocks.linalg import add_diagonal, forward, row_norms
-from rlsjax.blocks.loop import Progress, iterate, when
-from rlsjax.blocks.ranking import (
-    TIED,
-    Rank,
-    Selection,
-    check_components,
-    rank_features,
+from rlsjax.blocks.info import Code, History, Info, Status, exact, flag, supported
+from rlsjax.blocks.linalg import add_diagonal, eigh, forward, row_norms, significant
+from rlsjax.blocks.loop import Solver, when
+from rlsjax.blocks.masks import kept_count
+from rlsjax.blocks.ranking import TIED, Rank, Selection, check_components, fix_signs, rank_features
+from rlsjax.blocks.reweighting import (
+    Regression,
+    conclude,
+    first_state,
+    inverse_weights,
+    l2p_penalty,
+    record_step,
+    reweight,
+    weighted_ridge,
 )
 from rlsjax.blocks.roles import (
     Adjacency,
@@ -26,25 +37,88 @@ from rlsjax.blocks.roles import (
     Count,
     Exponent,
     Labels,
+    Mask,
     NonNegative,
     Positive,
     RowCount,
     Samples,
+    Start,
     StepLimit,
 )
 from rlsjax.blocks.scaling import unit_columns, unit_rows
-from rlsjax.solvers.l2p import reweight
+from rlsjax.selection.search import search_beta
 from rlsjax.solvers.lrsp import lrsp_graph
 
-_NO_EDGE = "its graph has no edge, so pass another as graph="
-EMPTY = f"too few features survive, so lower beta or n_features; or {_NO_EDGE}; or {TIED}"
+
+def ggefs_structure(
+    X: Array, graph: Any, structure: Any, n_landmarks: int | None, key: Any, mask: Array | None
+) -> tuple[Array, Callable[[Array], Array], Info]:
+    """The standardised X, the structure matrix L as the map Z ↦ ZᵀLZ, and the graph's report."""
+    X = unit_columns(X, mask)  # 1. Centre each feature, and scale it to length 1.
+    if isinstance(structure, Array):  # The caller has brought L.
+        return X, lambda Z: Z.T @ ((structure + structure.T) / 2) @ Z, exact(X)
+    if graph is None:  # 2. V rebuilds each sample from the others, and is sparse and of low rank.
+        graph = lrsp_graph(unit_rows(X), n_landmarks=n_landmarks, key=key, tol=1e-2, mask=mask)
+    V, landmarks, info = _read_graph(graph, mask)
+    # 3. L = (I − V)ᵀ(I − V), or the Laplacian of (|V| + |V|ᵀ)/2.
+    return X, lambda Z: structure_matrix(Z, V, structure, landmarks, mask), info
+
+
+def ggefs_regression(X: Array, L: Array, alpha: Array) -> tuple[Array, Array, Array]:
+    """A, B and c such that ‖X − XWH‖² + α tr(WᵀXᵀLXW) = ‖AWH − B‖² + c whenever HHᵀ = I."""
+    C = jnp.linalg.cholesky(add_diagonal(alpha * L, 1))  # 4. CCᵀ = I + αL.
+    A, B = C.T @ X, forward(C, X)  # A = CᵀX and B = C⁻¹X.
+    return A, B, jnp.sum(X * X) - jnp.sum(B * B)
+
+
+def ggefs_step(problem: Regression, state: "GGEFSState") -> "GGEFSState":
+    """The H and W that are best for the inverse weights D, then the D that this W gives."""
+    A, B, beta, p, k = problem.X, problem.Y, problem.beta, problem.p, len(state.H)
+    R, rounding = weighted_ridge(A, B, beta, state.D)  # R = DAᵀ(ADAᵀ + βI)⁻¹B fits all of B.
+    values, vectors = eigh(B.T @ (A @ R))  # 5. H: the k directions of B that R explains best,
+    H = jnp.where(significant(values)[:k, None], vectors[:, :k].T, 0)  # if there are so many.
+    W = R @ H.T  # 6. W: the part of that fit which lies along them.
+    D = inverse_weights(W, p)  # 7. Dᵢ = (2/p)‖wᵢ‖^(2−p).
+    objective = jnp.sum((A @ W @ H - B) ** 2) + beta * l2p_penalty(W, p) + problem.constant
+    after = state._replace(W=W, H=H, D=D, objective=objective, rounding=rounding)
+    return record_step(problem, state, after)
+
+
+def ggefs_ranking(X: Array, A: Array, B: Array, W: Array, H: Array, info: Info) -> Selection:
+    """8. Rank by ‖wᵢ‖. Rows that have vanished follow, by how hard the misfit pulls on them."""
+    demand = row_norms(A.T @ (B @ H.T - A @ W))
+    demand = when(~W.any(), lambda _: row_norms(A.T @ B), demand)  # With W = 0, H is arbitrary.
+    return rank_features(X, fix_signs(W), info, demand)
+
+
+class GGEFSState(NamedTuple):
+    """Where GGEFS stands: the fields of an `L2pState`, and H.
+
+    Attributes:
+        W: (d, k) mixes the features into k components.
+        H: (k, d) rebuilds the features from those; zero before the first step. For d > n,
+            `ggefs_step` sees B and H in n coordinates of B's row space, where H lies.
+        D: (d,) the inverse weights of the next step.
+        objective: The whole objective at W and H; infinite before the first step.
+        error: The size of the last step, as in `l2p_regression`.
+        rounding: The estimated rounding error of the last ridge fit.
+        n_iter: The steps taken.
+    """
+
+    W: Array
+    H: Array
+    D: Array
+    objective: Array
+    error: Array
+    rounding: Array
+    n_iter: Array
 
 
 class PreparedGGEFS(NamedTuple):
     """All of a GGEFS fit that does not depend on `alpha`, `beta` or `p`.
 
     With U an orthonormal basis of at most min(n, d) columns for the standardised data, `X` is
-    UᵀX and `structure` is UᵀLU.
+    UᵀX and `structure` is UᵀLU. They give the same objective as X and L do.
     """
 
     X: Array
@@ -52,7 +126,24 @@ class PreparedGGEFS(NamedTuple):
     info: Info
 
 
-@entry(defers=True, degenerate=EMPTY)
+_NO_EDGE = "its graph has no edge, so pass another as graph="
+EMPTY = f"too few features survive, so lower beta or n_features; or {_NO_EDGE}; or {TIED}"
+TOO_LARGE = "pass a smaller n_landmarks, or fewer samples"
+
+
+def check_one_structure(arguments: dict[str, Any]) -> None:
+    """Refuse a call that says in two ways where L comes from."""
+    given = [name for name in ("graph", "n_landmarks") if arguments[name] is not None]
+    if given and not isinstance(arguments["structure"], str):
+        raise ValueError(
+            f"Pass a matrix as structure or pass {given[0]}, not both: that matrix is L itself, so "
+            "no graph is used."
+        )
+    if len(given) == 2:
+        raise ValueError("Pass graph or n_landmarks, not both: n_landmarks builds its own graph.")
+
+
+@entry(defers=True, degenerate=EMPTY, too_large=TOO_LARGE, check=check_one_structure)
 def fit_ggefs(
     X: Samples,
     y: Labels = None,
@@ -63,12 +154,14 @@ def fit_ggefs(
     p: Exponent = 0.5,
     n_features: Positive = None,
     graph: Adjacency = None,
-    structure: Structure = "reconstruction",
+    structure: Structure | Adjacency = "reconstruction",
     n_landmarks: RowCount | None = None,
     key: Array | None = None,
     tol: NonNegative = 1e-4,
     max_iter: StepLimit = 2000,
+    init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by how well a few of them rebuild the data and preserve its LRSP graph.
 
@@ -77,8 +170,9 @@ def fit_ggefs(
         min ‖X − XWH‖² + α tr(WᵀXᵀLXW) + β Σᵢ‖wᵢ‖ᵖ.
 
     Features whose row of W survives are ranked by its length, and the rest by how much the fit
-    still wants them. `info.chosen` holds the `beta` used, the graph's mean number of links a sample
-    (`graph_links`) and its duality gap (`graph_gap`, at most 0.01).
+    still wants them. `info.n_iter` counts the reweighted steps. `info.chosen` holds the `beta` used
+    and, if there is a graph, its mean number of links a sample (`graph_links`) and its duality gap
+    (`graph_gap`, at most 0.01).
 
     Args:
         X: (n, d) samples.
@@ -93,29 +187,70 @@ def fit_ggefs(
         graph: (n, n) weights V, or the result of any graph function. By default the LRSP graph of
             the standardised samples, scaled to unit length.
         structure: L is (I − V)ᵀ(I − V) for "reconstruction". For "laplacian" it is the Laplacian
-            of (|V| + |V|ᵀ)/2, scaled to mean degree 1.
+            of (|V| + |V|ᵀ)/2, scaled to mean degree 1. Or pass L itself, a symmetric positive
+            semi-definite (n, n) matrix, and no graph is built. If I + αL is not positive definite
+            on the span of X's columns, the fit fails with the status `NON_FINITE`.
         n_landmarks: Build the graph on this many sampled rows; for n beyond a few thousand.
         key: Draws the landmarks; by default a fixed key.
         tol: As in `l2p_regression`.
         max_iter: The limit on reweighted steps.
+        init: (d, k) weights to start from, or an earlier `Selection`. For p < 1 a feature that has
+            vanished there does not return, so go from a small `beta` to a large one.
         history: How many reweighted steps to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Returns:
+        A `Selection` whose `weights` are W.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> X[:, 3] = X[:, 1] + 0.1 * X[:, 3]  # the only two columns that rebuild each other
+        >>> L = np.eye(20) - 1 / 20
+        >>> int(fit_ggefs(X, n_components=1, beta=0.3, structure=L).order[0]) in (1, 3)
+        True
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
     """
     k = check_components(X, n_components)
-    prepared = _prepare(X, graph, structure, n_landmarks, key)
-    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, history)
+    prepared = _prepare(X, graph, structure, n_landmarks, key, mask)
+    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, init, history)
 
 
-@entry(degenerate=_NO_EDGE)
+@entry(degenerate=_NO_EDGE, too_large=TOO_LARGE, check=check_one_structure)
 def prepare_ggefs(
     X: Samples,
     *,
     graph: Adjacency = None,
-    structure: Structure = "reconstruction",
+    structure: Structure | Adjacency = "reconstruction",
     n_landmarks: RowCount | None = None,
     key: Array | None = None,
+    mask: Mask = None,
 ) -> PreparedGGEFS:
-    """The first half of `fit_ggefs`: standardise and build the graph, once for any settings."""
-    return _prepare(X, graph, structure, n_landmarks, key)
+    """The first half of `fit_ggefs`: standardise and build the graph, once for any settings.
+
+    Args:
+        X: (n, d) samples.
+        graph: (n, n) weights V in place of the LRSP graph; as in `fit_ggefs`.
+        structure: How L is made from the graph, or L itself; as in `fit_ggefs`.
+        n_landmarks: Build the graph on this many sampled rows.
+        key: Draws the landmarks; by default a fixed key.
+        mask: (n,) True for the rows that take part.
+
+    Returns:
+        What `solve_ggefs` takes. Its `info` is the graph's report.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> prepare_ggefs(X, structure=np.eye(20) - 1 / 20).structure.shape
+        (5, 5)
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
+    """
+    return _prepare(X, graph, structure, n_landmarks, key, mask)
 
 
 @entry(defers=True, degenerate=EMPTY)
@@ -129,38 +264,137 @@ def solve_ggefs(
     n_features: Positive = None,
     tol: NonNegative = 1e-4,
     max_iter: StepLimit = 2000,
+    init: Start = None,
     history: Checks = 0,
 ) -> Selection:
-    """The second half of `fit_ggefs`."""
+    """The second half of `fit_ggefs`: the reweighting and the ranking.
+
+    Args:
+        prepared: The result of `prepare_ggefs`.
+        n_components: The rank k; static.
+        alpha: The weight α of the graph.
+        beta: The weight β of sparsity.
+        p: The exponent, in (0, 2].
+        n_features: Instead of `beta`, search for a β that this many features survive.
+        tol: As in `l2p_regression`.
+        max_iter: The limit on reweighted steps.
+        init: (d, k) weights to start from, or an earlier `Selection`; as in `fit_ggefs`.
+        history: How many reweighted steps to record in `info.history`.
+
+    Returns:
+        A `Selection` whose `weights` are W.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> prepared = prepare_ggefs(X, structure=np.eye(20) - 1 / 20)
+        >>> solve_ggefs(prepared, n_components=2, beta=0.1).weights.shape
+        (5, 2)
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
+    """
     k = check_components(prepared.X, n_components)
-    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, history)
+    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, init, history)
 
 
-def sample_graph(
-    X: Array, graph: Array | None, n_landmarks: int | None = None, key: Array | None = None
-) -> tuple[Array, Array | None, Info]:
-    """The caller's graph or the LRSP graph of standardised X; its landmarks; its report."""
-    landmarks, info = None, exact(X)
-    if graph is None:
-        built = lrsp_graph(unit_rows(X), n_landmarks=n_landmarks, key=key, tol=1e-2)
-        graph, landmarks, info = built.weights, getattr(built, "landmarks", None), built.info
-    elif n_landmarks is not None:
-        raise ValueError("Pass graph or n_landmarks, not both: n_landmarks builds its own graph.")
-    else:
-        check_shape("graph", graph, (len(X), len(X)))
-    links = jnp.mean(graph != 0, dtype=X.dtype) * graph.shape[1]
+@entry(too_large=TOO_LARGE, check=check_one_structure)
+def ggefs_solver(
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_components: Rank = None,
+    alpha: NonNegative = 0.3,
+    beta: NonNegative = 1,
+    p: Exponent = 0.5,
+    graph: Adjacency = None,
+    structure: Structure | Adjacency = "reconstruction",
+    n_landmarks: RowCount | None = None,
+    key: Array | None = None,
+    tol: NonNegative = 1e-4,
+    mask: Mask = None,
+) -> Solver:
+    """The iteration of `fit_ggefs`, to be driven one step at a time.
+
+    The graph is built here, once. The state is a `GGEFSState`, with `W`, `H`, `D` and the
+    `objective`. The steps are not differentiable.
+
+    Args:
+        X: (n, d) samples.
+        y: Ignored; every selector takes it.
+        n_components: The rank k; static. A direct call may leave it out to have it estimated.
+        alpha: The weight α of the graph.
+        beta: The weight β of sparsity.
+        p: The exponent, in (0, 2].
+        graph: (n, n) weights V in place of the LRSP graph; as in `fit_ggefs`.
+        structure: How L is made from the graph, or L itself; as in `fit_ggefs`.
+        n_landmarks: Build the graph on this many sampled rows.
+        key: Draws the landmarks; by default a fixed key.
+        tol: The error up to which `result` calls a state converged; as in `l2p_regression`.
+        mask: (n,) True for the rows that take part.
+
+    Returns:
+        A `Solver` whose `result` is a `Selection`. Its `init` may be given (d, k) weights, or an
+        earlier `Selection`, to start from.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> solver = ggefs_solver(X, n_components=2, structure=np.eye(20) - 1 / 20)
+        >>> H = solver.step(solver.init()).H
+        >>> bool(np.allclose(H @ H.T, np.eye(2), atol=1e-4))
+        True
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
+    """
+    k = check_components(X, n_components)
+    prepared = _prepare(X, graph, structure, n_landmarks, key, mask)
+    stepped = _Stepped(prepared, *_regression(prepared, alpha, beta, p, tol), k)
+    return Solver(*(Partial(f, stepped) for f in (ggefs_init, ggefs_advance, ggefs_result)))
+
+
+def _read_graph(graph: Any, mask: Array | None) -> tuple[Array, Array | None, Info]:
+    """The weights of a matrix or of an LRSP result, its landmarks if it has any, and its report."""
+    solved = graph if hasattr(graph, "info") else Code(graph, exact(graph))
+    V, info = solved.weights, solved.info
+    links = jnp.sum(V != 0, dtype=V.dtype) / kept_count(V, mask)
     info = info._replace(chosen={"graph_links": links, "graph_gap": info.error})
-    return graph, landmarks, flag(info, ~graph.any(), Status.DEGENERATE)
+    return V, getattr(graph, "landmarks", None), flag(info, ~V.any(), Status.DEGENERATE)
 
 
 def _prepare(
-    X: Array, graph: Array | None, structure: Structure, n_landmarks: int | None, key: Array | None
+    X: Array, graph: Any, structure: Any, n_landmarks: int | None, key: Any, mask: Array | None
 ) -> PreparedGGEFS:
+    X, roughness, info = ggefs_structure(X, graph, structure, n_landmarks, key, mask)
     n, d = X.shape
-    X = unit_columns(X)
-    V, landmarks, info = sample_graph(X, graph, n_landmarks, key)
     basis, coordinates = (jnp.eye(n, dtype=X.dtype), X) if n <= d else jnp.linalg.qr(X)
-    return PreparedGGEFS(coordinates, structure_matrix(basis, V, structure, landmarks), info)
+    return PreparedGGEFS(coordinates, roughness(basis), info)
+
+
+def _regression(
+    prepared: PreparedGGEFS, alpha: Array, beta: Array, p: Array, tol: Array
+) -> tuple[Regression, Array | None]:
+    """What `ggefs_step` works on and, for wide data, the basis in which it sees B's rows and H."""
+    A, B, constant = ggefs_regression(prepared.X, prepared.structure, alpha)
+    if B.shape[1] <= len(B):
+        return Regression(A, B, beta, p, tol, constant), None
+    basis, coordinates = jnp.linalg.qr(B.T)
+    return Regression(A, coordinates.T, beta, p, tol, constant), basis
+
+
+def _start(problem: Regression, k: int, init: Array | None) -> GGEFSState:
+    H = jnp.zeros((k, problem.Y.shape[1]), problem.Y.dtype)
+    return GGEFSState(H=H, **first_state(problem, k, init)._asdict())
+
+
+def _selection(
+    prepared: PreparedGGEFS, problem: Regression, state: GGEFSState, history: History | None = None
+) -> Selection:
+    W, info = conclude(problem, state, history)
+    chosen = {**(prepared.info.chosen or {}), "beta": problem.beta}
+    info = supported(info, prepared.info)._replace(n_iter=state.n_iter, chosen=chosen)
+    return ggefs_ranking(prepared.X, problem.X, problem.Y, W, state.H, info)
 
 
 def _solve(
@@ -172,46 +406,50 @@ def _solve(
     n_features: Array | None,
     tol: Array,
     max_iter: Array,
+    init: Array | None,
     history: int,
 ) -> Selection:
-    # With I + αL = CCᵀ, the first two terms are ‖(CᵀX)WH − C⁻¹X‖² plus a constant.
-    X = prepared.X
-    C = jnp.linalg.cholesky(add_diagonal(alpha * prepared.structure, 1))
-    design, targets = C.T @ X, forward(C, X)
-    offset = jnp.sum(X * X) - jnp.sum(targets * targets)
-    if X.shape[1] > len(X):  # H lies in the row space, so n coordinates are enough
-        targets = jnp.linalg.qr(targets.T, mode="r").T
+    regression, _ = _regression(prepared, alpha, beta, p, tol)
+    start = _start(regression, k, init)
 
     def select(beta: Array) -> Selection:
-        W, H, info = reweight(
-            design, targets, beta, p, tol, max_iter, None, offset, rank=k, history=history
-        )
-        demand = row_norms(design.T @ (targets @ H.T - design @ W))
-        demand = when(~W.any(), lambda _: row_norms(design.T @ targets), demand)
-        chosen = {**(prepared.info.chosen or {}), "beta": beta}
-        return rank_features(X, W, supported(info, prepared.info)._replace(chosen=chosen), demand)
+        problem = dataclasses.replace(regression, beta=beta)
+        state, log = reweight(ggefs_step, problem, start, max_iter=max_iter, history=history)
+        return _selection(prepared, problem, state, log)
 
-    return select(beta) if n_features is None else _search_beta(select, n_features, X)
+    return select(beta) if n_features is None else search_beta(select, n_features, prepared.X)
 
 
-def _search_beta(select: Callable[[Array], Selection], wanted: Array, X: Array) -> Selection:
-    """Bisect log β for the sparsest fit that keeps at least `wanted` features."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Stepped:
+    """What a solver's functions share. Its caller sees H whole, and `ggefs_step` in the `basis`."""
 
-    def advance(state: tuple, _: Array) -> tuple[tuple, Progress]:
-        low, high, best, best_miss = state
-        beta = jnp.sqrt(low * high)
-        fit = select(beta)
-        surplus = jnp.count_nonzero(fit.scores).astype(X.dtype) - wanted
-        surplus = jnp.where(fit.info.status < Status.NON_FINITE.value, surplus, jnp.nan)
-        miss = jnp.where(surplus >= 0, surplus, X.shape[1] - surplus)
-        best = jax.tree.map(lambda a, b: jnp.where(miss < best_miss, a, b), fit, best)
-        low, high = jnp.where(surplus >= 0, beta, low), jnp.where(surplus >= 0, high, beta)
-        return (low, high, best, jnp.minimum(miss, best_miss)), Progress(beta, jnp.abs(surplus))
+    prepared: PreparedGGEFS
+    problem: Regression
+    basis: Array | None
+    k: int = dataclasses.field(metadata={"static": True})
 
-    low, high = jnp.asarray(1e-4, X.dtype), jnp.asarray(10 * X.shape[1], X.dtype)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(select, low))
-    start = low, high, blank, jnp.inf * low
-    (_, _, best, miss), _ = iterate(advance, start, tol=0 * low, max_iter=jnp.int32(14))
-    # Fewer than wanted survive even the weakest penalty: the search ran out.
-    info = flag(best.info, miss > X.shape[1], Status.DEGENERATE)
-    return best._replace(info=flag(info, ~jnp.isfinite(miss), Status.NON_FINITE))
+    def inward(self, state: GGEFSState) -> GGEFSState:
+        return state if self.basis is None else state._replace(H=state.H @ self.basis)
+
+    def outward(self, state: GGEFSState) -> GGEFSState:
+        return state if self.basis is None else state._replace(H=state.H @ self.basis.T)
+
+
+@entry()
+def ggefs_init(stepped: _Stepped, weights: Start = None) -> GGEFSState:
+    """The `init` of `ggefs_solver`."""
+    return stepped.outward(_start(stepped.problem, stepped.k, weights))
+
+
+@entry()
+def ggefs_advance(stepped: _Stepped, state: GGEFSState) -> GGEFSState:
+    """The `step` of `ggefs_solver`."""
+    return stepped.outward(ggefs_step(stepped.problem, stepped.inward(state)))
+
+
+@entry(stepped=True, degenerate=EMPTY)
+def ggefs_result(stepped: _Stepped, state: GGEFSState) -> Selection:
+    """The `result` of `ggefs_solver`."""
+    return _selection(stepped.prepared, stepped.problem, stepped.inward(state))

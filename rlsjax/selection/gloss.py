@@ -17,16 +17,11 @@ from rlsjax.blocks.linalg import (
     svd,
 )
 from rlsjax.blocks.prox import shrink_rows
-from rlsjax.blocks.ranking import (
-    TIED,
-    Rank,
-    Selection,
-    check_components,
-    rank_features,
-)
+from rlsjax.blocks.ranking import TIED, Rank, Selection, check_components, rank_features
 from rlsjax.blocks.roles import (
     Checks,
     Labels,
+    Mask,
     NeighbourCount,
     NonNegative,
     Positive,
@@ -53,6 +48,7 @@ def fit_gloss(
     tol: NonNegative = 1e-5,
     max_iter: StepLimit = 10_000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by how well non-negative mixtures of a few rebuild the data and stay smooth.
 
@@ -77,10 +73,22 @@ def fit_gloss(
         tol: The relative change in the objective, over twenty steps, at which to stop.
         max_iter: The limit on steps.
         history: How many checks (one in twenty steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> X[:, 3] = X[:, 1] + 0.1 * X[:, 3]  # the only two columns that rebuild each other
+        >>> int(fit_gloss(X, n_components=1).order[0]) in (1, 3)
+        True
+
+    Reference:
+        N. Zhou, Y. Xu, H. Cheng, J. Fang and W. Pedrycz, "Global and local structure preserving
+        sparse subspace learning: an iterative approach to unsupervised feature selection", Pattern
+        Recognition 53, 87–101, 2016.
     """
     k = check_components(X, n_components)
-    graph = neighbor_graph(unit_columns(X), n_neighbors=n_neighbors, width=width)
-    X, laplacian, _ = prepare_ggefs(X, graph=graph, structure="laplacian")
+    graph = neighbor_graph(unit_columns(X, mask), n_neighbors=n_neighbors, width=width, mask=mask)
+    X, laplacian, _ = prepare_ggefs(X, graph=graph, structure="laplacian", mask=mask)
     # With I + αL = CCᵀ, the smooth terms are ‖X‖² − 2 tr(HXᵀXW) + ‖CᵀXW‖².
     design = jnp.linalg.cholesky(add_diagonal(alpha * laplacian, 1)).T @ X
     covariance, curvature = _gram_product(X), _gram_product(design)

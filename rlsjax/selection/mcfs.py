@@ -1,33 +1,40 @@
 """MCFS: multi-cluster feature selection (Cai, Zhang and He 2010)."""
 
-import jax.numpy as jnp
-from jax import Array
+from typing import Annotated, TypeAlias
 
-from rlsjax.blocks.checks import at_most
+import jax.numpy as jnp
+
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.graphs import Edges, spectral_embedding
+from rlsjax.blocks.graphs import Edges, smooth_vectors
 from rlsjax.blocks.info import merge
-from rlsjax.blocks.linalg import divide, eigh, gram, root
+from rlsjax.blocks.linalg import divide, root
+from rlsjax.blocks.masks import keep
 from rlsjax.blocks.neighbours import nearest
 from rlsjax.blocks.ranking import (
     TIED,
-    Rank,
     Selection,
     check_components,
     common_scale,
+    estimated_rank,
+    fix_signs,
     rank_features,
 )
 from rlsjax.blocks.roles import (
     Checks,
     Labels,
+    Mask,
     NeighbourCount,
     NonNegative,
     PositiveShare,
     Samples,
     StepLimit,
+    Whole,
 )
 from rlsjax.blocks.scaling import centre
 from rlsjax.solvers.lasso import solve_lasso
+
+# A `Rank` below the number of samples, since the constant eigenvector is left out.
+_Eigenvectors: TypeAlias = Annotated[int | None, Whole(spare=1, estimate=estimated_rank)]
 
 
 @entry(degenerate=f"no feature is used, so lower fraction; or {TIED}")
@@ -35,12 +42,13 @@ def fit_mcfs(
     X: Samples,
     y: Labels = None,
     *,
-    n_components: Rank = None,
+    n_components: _Eigenvectors = None,
     n_neighbors: NeighbourCount = 5,
     fraction: PositiveShare = 0.05,
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by their part in sparse fits of the neighbour graph's eigenvectors.
 
@@ -63,14 +71,25 @@ def fit_mcfs(
         tol: As in `lasso_code`.
         max_iter: The limit on steps per eigenvector.
         history: How many checks of the summed lasso objectives to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(24, 4))
+        >>> X[:12, 2] += 10  # two clusters, which column 2 tells apart
+        >>> int(fit_mcfs(X, n_components=1).order[0])
+        2
+
+    Reference:
+        D. Cai, C. Zhang and X. He, "Unsupervised feature selection for multi-cluster data",
+        Proceedings of the 16th ACM SIGKDD International Conference on Knowledge Discovery and Data
+        Mining, 333–342, 2010.
     """
     k = check_components(X, n_components)
-    at_most("n_components", k, len(X) - 1, f"{len(X)} sample(s)")
-    index, _ = nearest(X, n_neighbors)
-    X = common_scale(X)
-    edges = Edges(index, jnp.ones(index.shape, X.dtype)).undirected()
-    Y = centre(smooth_vectors(X, edges, k) / root(edges.degrees())[:, None]).T
-    Y = jnp.where(jnp.sum(Y**3, axis=1, keepdims=True) < 0, -Y, Y)  # or rounding picks the signs
+    index, _ = nearest(X, n_neighbors, mask=mask)
+    X = common_scale(X, mask)
+    edges = Edges(index, keep(jnp.ones(index.shape, X.dtype), mask)).undirected()
+    Y = divide(smooth_vectors(X, edges, k, mask), root(edges.degrees())[:, None])
+    Y = fix_signs(centre(Y, mask)).T
     lam = fraction * 2 * jnp.abs(Y @ X).max(axis=1, keepdims=True)
     W, info = solve_lasso(Y, X.T, lam, "auto", tol, max_iter, None, history, store_gram=False)
     demand = divide(jnp.abs((Y - W @ X.T) @ X), lam).max(axis=0)
@@ -81,22 +100,5 @@ def fit_mcfs(
             error=log.error.max(axis=0),
         )
     largest = jnp.abs(W).max(axis=0)[:, None]
-    ranking = rank_features(X, largest, merge(info._replace(history=log)), demand)
+    ranking = rank_features(X, largest, merge(info._replace(history=log)), demand, mask)
     return ranking._replace(weights=W.T)
-
-
-def smooth_vectors(X: Array, edges: Edges, k: int) -> Array:
-    """The k smoothest non-constant eigenvectors of a graph's normalised Laplacian, as columns.
-
-    A graph in pieces has tied eigenvectors, among which rounding would choose. They are turned to
-    the directions along which the samples X vary most.
-    """
-    n, n_neighbors = edges.index.shape
-    most_pieces = n // (n_neighbors + 1)
-    A = edges.dense()
-    U = spectral_embedding(A + A.T, max(k, most_pieces), skip_constant=True)
-    Y = divide(U, root(edges.degrees())[:, None])
-    tied = jnp.sum(Y * edges.spread(Y), axis=0) > 1 - 1e-4
-    spread = gram(jnp.where(tied[:, None], U.T @ X, 0))
-    keep_place = jnp.where(tied, 1, -jnp.arange(len(tied), dtype=X.dtype) / len(tied))
-    return U @ eigh(divide(spread, jnp.trace(spread)) + jnp.diag(keep_place))[1][:, :k]

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.blocks.checks import at_most
 from rlsjax.blocks.descent import ahead, descend
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.graphs import Edges, heat_edges
-from rlsjax.blocks.linalg import add_diagonal, divide, ridge_solve, root, row_norms
+from rlsjax.blocks.graphs import Edges, heat_edges, smooth_vectors
+from rlsjax.blocks.linalg import add_diagonal, divide, root, row_norms
 from rlsjax.blocks.loop import repeat
+from rlsjax.blocks.masks import keep, kept_count, kept_mean
 from rlsjax.blocks.neighbours import nearest
 from rlsjax.blocks.ranking import (
     TIED,
@@ -19,9 +19,11 @@ from rlsjax.blocks.ranking import (
     common_scale,
     rank_features,
 )
+from rlsjax.blocks.reweighting import weighted_ridge
 from rlsjax.blocks.roles import (
     Checks,
     Labels,
+    Mask,
     NeighbourCount,
     NonNegative,
     Positive,
@@ -30,7 +32,6 @@ from rlsjax.blocks.roles import (
 )
 from rlsjax.blocks.scaling import unit_rows
 from rlsjax.cluster import kmeans
-from rlsjax.selection.mcfs import smooth_vectors
 
 _Point = tuple[Array, Array, Array]  # W, the row lengths that weight the next W, and F
 
@@ -49,6 +50,7 @@ def fit_ndfs(
     tol: NonNegative = 1e-3,
     max_iter: StepLimit = 2000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by their part in predicting cluster indicators that are learnt with them.
 
@@ -74,37 +76,51 @@ def fit_ndfs(
         tol: The relative change in the objective, over five steps, at which to stop.
         max_iter: The limit on steps.
         history: How many checks (one in five steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(24, 4))
+        >>> X[:12, 2] += 10  # two clusters, which column 2 tells apart
+        >>> int(fit_ndfs(X, n_components=2).order[0])
+        2
+
+    Reference:
+        Z. Li, Y. Yang, J. Liu, X. Zhou and H. Lu, "Unsupervised feature selection using nonnegative
+        spectral analysis", Proceedings of the 26th AAAI Conference on Artificial Intelligence,
+        1026–1032, 2012.
     """
     k = max(check_components(X, n_components), 2)
-    at_most("n_components", k, len(X), f"{len(X)} sample(s)")
-    edges = heat_edges(*nearest(X, n_neighbors), width)
-    X = common_scale(X)
-    X = X * jnp.sqrt(X.any(axis=0).sum().astype(X.dtype) / len(X))
-    inverse = 1 / root(edges.degrees())
+    edges = heat_edges(*nearest(X, n_neighbors, mask=mask), width, mask)
+    X = common_scale(X, mask)
+    X = X * jnp.sqrt(X.any(axis=0).sum().astype(X.dtype) / kept_count(X, mask))
+    inverse = divide(1, root(edges.degrees()))
     normalised = edges._replace(weights=edges.weights * inverse[:, None] * inverse[edges.index])
 
+    def centred(F: Array) -> Array:
+        return keep(F - kept_mean(F, mask)[None, :], mask)
+
     def residual(W: Array, F: Array) -> Array:
-        return F - F.mean(axis=0, keepdims=True) - X @ W
+        return centred(F) - X @ W
 
     def step(point: _Point, before: _Point, momentum: Array) -> tuple[_Point, Array]:
         lengths, F = (ahead(point[i], before[i], momentum) for i in (1, 2))
-        scale = jnp.sqrt(2 * lengths)[:, None]
-        targets = F - F.mean(axis=0, keepdims=True)
-        W = scale * ridge_solve(X * scale.T, targets, beta, len(X) < X.shape[1])[0]
+        W, _ = weighted_ridge(X, centred(F), beta, 2 * lengths)
         fitted = F - residual(W, F)
-        F = repeat(lambda F: update_indicators(F, fitted, normalised, alpha, rho), F, 10)
+        F = repeat(
+            lambda F: keep(update_indicators(F, fitted, normalised, alpha, rho), mask), F, 10
+        )
         regression = jnp.sum(residual(W, F) ** 2) + beta * row_norms(W).sum()
         cut = jnp.sum(F * (F - normalised.spread(F)))
         objective = cut + alpha * regression + rho / 2 * jnp.sum(add_diagonal(F.T @ F, -1) ** 2)
         return (W, row_norms(W), F), objective
 
-    d = X.shape[1]
-    start = jnp.zeros((d, k), X.dtype), jnp.full(d, 0.5, X.dtype), _spectral_start(X, edges, k)
+    d, F = X.shape[1], _spectral_start(X, edges, k, mask)
+    start = jnp.zeros((d, k), X.dtype), jnp.full(d, 0.5, X.dtype), F
     (W, _, F), info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=5)
     demand = row_norms(X.T @ residual(W, F))
     # Rows only approach zero. Where zero is optimal for this F, it is the answer.
     W = jnp.where(2 * row_norms(X.T @ F).max() <= beta, 0, W)
-    return rank_features(X, W if n_components == k else row_norms(W)[:, None], info, demand)
+    return rank_features(X, W if n_components == k else row_norms(W)[:, None], info, demand, mask)
 
 
 def update_indicators(F: Array, fitted: Array, graph: Edges, alpha: Array, rho: Array) -> Array:
@@ -114,9 +130,9 @@ def update_indicators(F: Array, fitted: Array, graph: Edges, alpha: Array, rho: 
     return jnp.maximum(F * jnp.sqrt(jnp.sqrt(divide(up, down))), 1e-10)  # zeros could not return
 
 
-def _spectral_start(X: Array, edges: Edges, k: int) -> Array:
+def _spectral_start(X: Array, edges: Edges, k: int, mask: Array | None) -> Array:
     """Unit indicators of the graph's k spectral clusters, lifted off zero."""
     constant = unit_rows(root(edges.degrees())[None, :]).T
-    embedding = unit_rows(jnp.hstack([constant, smooth_vectors(X, edges, k - 1)]))
-    members = jax.nn.one_hot(kmeans(embedding, n_clusters=k).labels, k, dtype=X.dtype)
-    return unit_rows(members.T + 0.2 / k).T
+    embedding = unit_rows(jnp.hstack([constant, smooth_vectors(X, edges, k - 1, mask)]))
+    members = jax.nn.one_hot(kmeans(embedding, n_clusters=k, mask=mask).labels, k, dtype=X.dtype)
+    return unit_rows(keep(members + 0.2 / k, mask).T).T

@@ -8,22 +8,33 @@ from jax import Array
 
 from rlsjax.blocks.descent import ahead, descend, nonnegative_start
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.graphs import Structure, structure_matrix
-from rlsjax.blocks.info import supported
-from rlsjax.blocks.linalg import add_diagonal, divide, eigh, gram, root, row_norms, significant
+from rlsjax.blocks.graphs import Structure
+from rlsjax.blocks.info import Status, flag, supported
+from rlsjax.blocks.linalg import (
+    add_diagonal,
+    cholesky,
+    divide,
+    eigh,
+    gram,
+    root,
+    row_norms,
+    significant,
+)
+from rlsjax.blocks.loop import when
+from rlsjax.blocks.masks import keep
 from rlsjax.blocks.ranking import Rank, Selection, check_components, rank_features
 from rlsjax.blocks.roles import (
     Adjacency,
     Checks,
     Exponent,
     Labels,
+    Mask,
     NonNegative,
     RowCount,
     Samples,
     StepLimit,
 )
-from rlsjax.blocks.scaling import unit_columns
-from rlsjax.selection.ggefs import EMPTY, sample_graph
+from rlsjax.selection.ggefs import EMPTY, TOO_LARGE, check_one_structure, ggefs_structure
 
 Pair: TypeAlias = tuple[Array, Array]
 
@@ -40,7 +51,7 @@ class Split(NamedTuple):
         return jnp.maximum(total + signed, 0) / 2, jnp.maximum(total - signed, 0) / 2
 
 
-@entry(defers=True, degenerate=EMPTY)
+@entry(defers=True, degenerate=EMPTY, too_large=TOO_LARGE, check=check_one_structure)
 def fit_ggefs_nonnegative(
     X: Samples,
     y: Labels = None,
@@ -51,12 +62,13 @@ def fit_ggefs_nonnegative(
     p: Exponent = 0.5,
     rho: NonNegative = None,
     graph: Adjacency = None,
-    structure: Structure = "reconstruction",
+    structure: Structure | Adjacency = "reconstruction",
     n_landmarks: RowCount | None = None,
     key: Array | None = None,
     tol: NonNegative = 1e-3,
     max_iter: StepLimit = 20_000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """GGEFS as its ancestors would solve it, with Lagrange multipliers for W, H ≥ 0.
 
@@ -92,12 +104,26 @@ def fit_ggefs_nonnegative(
             creep: on wide data, rows go on vanishing for thousands of steps past the default.
         max_iter: The limit on steps.
         history: How many checks (one in fifty steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(20, 5))
+        >>> X[:, 3] = X[:, 1] + 0.1 * X[:, 3]  # the only two columns that rebuild each other
+        >>> fit = fit_ggefs_nonnegative(X, n_components=1, structure=np.eye(20) - 1 / 20)
+        >>> int(fit.order[0]) in (1, 3)
+        True
+
+    Reference:
+        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
+        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
     """
     k = check_components(X, n_components)
-    X = unit_columns(X)
+    X, roughness, graph_info = ggefs_structure(X, graph, structure, n_landmarks, key, mask)
     rho = X.any(axis=0).sum().astype(X.dtype) + 10 if rho is None else rho
-    V, landmarks, graph_info = sample_graph(X, graph, n_landmarks, key)
-    G, K = _splits(X, V, structure, landmarks)
+    G, K = _splits(X, roughness, mask)
+    if not isinstance(structure, str):
+        factor = cholesky(add_diagonal(alpha * (structure + structure.T) / 2, 1))
+        graph_info = flag(graph_info, jnp.isnan(factor).any(), Status.NON_FINITE)
 
     def step(point: Pair, before: Pair, momentum: Array) -> tuple[Pair, Array]:
         W, H = (ahead(now, old, momentum) for now, old in zip(point, before, strict=True))
@@ -115,7 +141,7 @@ def fit_ggefs_nonnegative(
     demand = jnp.where(wanted > 0, wanted, -row_norms(up - down))
     info = supported(info, graph_info)._replace(chosen=graph_info.chosen)
     collapsed = jnp.sum(W * W) < 1e-2
-    return rank_features(X, jnp.where(collapsed, 0, W), info, demand)
+    return rank_features(X, jnp.where(collapsed, 0, W), info, demand, mask)
 
 
 def update_weights(
@@ -150,20 +176,35 @@ def _signs(A: Array) -> Pair:
 
 
 def _splits(
-    X: Array, V: Array, structure: Structure, landmarks: Array | None
+    X: Array, roughness: Callable[[Array], Array], mask: Array | None
 ) -> tuple[Split, Split]:
-    """G and K, split by the signs of their entries or, if X is wide, by those of a factor."""
-    if len(X) >= X.shape[1]:
-        return _split_matrix(gram(X.T)), _split_matrix(structure_matrix(X, V, structure, landmarks))
-    values, vectors = eigh(
-        structure_matrix(jnp.eye(len(X), dtype=X.dtype), V, structure, landmarks)
-    )
-    half = (vectors * jnp.where(significant(values), root(values), 0)[None, :]) @ vectors.T
-    return _split_factor(X), _split_factor(half @ X)
+    """G and K, split by the signs of their entries or, if X is wide, by those of a factor.
+
+    The split steers the updates, so it goes by the number of rows that are kept.
+    """
+    n, d = X.shape
+
+    def factors(rows: Array) -> Pair:
+        """X and L^½X, on the samples that the columns of `rows` pick."""
+        values, vectors = eigh(roughness(keep(rows, mask)))
+        half = (vectors * jnp.where(significant(values), root(values), 0)[None, :]) @ vectors.T
+        picked = X if n < d else rows.T @ X
+        return picked, half @ picked
+
+    if n < d:
+        first, second = factors(jnp.eye(n, dtype=X.dtype))
+        return _split_factor(first), _split_factor(second)
+    G, K = gram(X.T), roughness(X)
+    sizes: tuple[Array, ...] = jnp.abs(G), jnp.abs(K)
+    if mask is not None:
+        rows = (jnp.cumsum(mask)[:, None] == jnp.arange(1, d + 1)[None, :]).astype(X.dtype)
+        sizes = when(
+            mask.sum() < d, lambda _: tuple(gram(jnp.abs(B).T) for B in factors(rows)), sizes
+        )
+    return _split_matrix(G, sizes[0]), _split_matrix(K, sizes[1])
 
 
-def _split_matrix(A: Array) -> Split:
-    size = jnp.abs(A)
+def _split_matrix(A: Array, size: Array) -> Split:
     return Split(lambda W: A @ W, lambda W: size @ W)
 
 

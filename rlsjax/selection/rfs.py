@@ -7,8 +7,18 @@ from rlsjax.blocks.classes import encode, one_hot
 from rlsjax.blocks.descent import ahead, descend
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.linalg import epsilon, ridge_solve, row_norms
+from rlsjax.blocks.masks import keep, kept_count
 from rlsjax.blocks.ranking import TIED, Selection, rank_features
-from rlsjax.blocks.roles import Checks, ClassCount, Count, Labels, NonNegative, Samples, StepLimit
+from rlsjax.blocks.roles import (
+    Checks,
+    ClassCount,
+    Count,
+    Labels,
+    Mask,
+    NonNegative,
+    Samples,
+    StepLimit,
+)
 from rlsjax.blocks.scaling import unit_columns
 
 _Point = tuple[Array, Array, Array]  # W, and the row lengths of W and of the residual
@@ -25,6 +35,7 @@ def fit_rfs(
     tol: NonNegative = 1e-4,
     max_iter: StepLimit = 2000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by their part in a regression onto the classes that resists outlying samples.
 
@@ -46,10 +57,23 @@ def fit_rfs(
         tol: The relative change in the objective, over five steps, at which to stop.
         max_iter: The limit on steps.
         history: How many checks (one in five steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(24, 4))
+        >>> X[:12, 2] += 10  # two clusters, which column 2 tells apart
+        >>> int(fit_rfs(X, np.arange(24) // 12).order[0])
+        2
+
+    Reference:
+        F. Nie, H. Huang, X. Cai and C. Ding, "Efficient and robust feature selection via joint
+        l2,1-norms minimization", Advances in Neural Information Processing Systems 23, 1813–1821,
+        2010.
     """
     n, d = X.shape
-    X = unit_columns(X) * n**0.5
-    A, Y = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1), one_hot(encode(y, n_classes), X)
+    X = unit_columns(X, mask) * kept_count(X, mask) ** 0.5
+    A = keep(jnp.pad(X, ((0, 0), (0, 1)), constant_values=1), mask)
+    Y = one_hot(encode(y, n_classes, mask), X)
     floor = epsilon(X) ** 0.5
 
     def step(point: _Point, before: _Point, momentum: Array) -> tuple[_Point, Array]:
@@ -69,4 +93,5 @@ def fit_rfs(
     demand = row_norms(X.T @ ((Y - A @ W) / jnp.maximum(misfits, floor)[:, None]))
     # Rows only approach zero. If no feature comes near to paying its penalty, zero is the answer.
     negligible = row_norms(W[:d]).sum() < floor
-    return rank_features(X, jnp.where(negligible & (demand.max() < gamma), 0, W[:d]), info, demand)
+    W = jnp.where(negligible & (demand.max() < gamma), 0, W[:d])
+    return rank_features(X, W, info, demand, mask)

@@ -6,31 +6,46 @@ from jax import Array
 
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import heat_edges
-from rlsjax.blocks.info import exact
 from rlsjax.blocks.linalg import divide, inverse_peak
+from rlsjax.blocks.masks import keep, kept_mean
 from rlsjax.blocks.neighbours import nearest
 from rlsjax.blocks.ranking import TIED, Selection, common_scale, rank_scores
-from rlsjax.blocks.roles import Count, Labels, NeighbourCount, Positive, Samples
+from rlsjax.blocks.roles import Count, Labels, Mask, NeighbourCount, Positive, Samples
 from rlsjax.blocks.scaling import inner_point, varies
 
 
-@entry(degenerate=TIED)
-def fit_variance(X: Samples, y: Labels = None, *, n_components: Count | None = None) -> Selection:
-    """Rank features by variance. `scores` is each one's share of the total.
+@entry(differentiable=True, degenerate=TIED)
+def fit_variance(
+    X: Samples, y: Labels = None, *, n_components: Count | None = None, mask: Mask = None
+) -> Selection:
+    """Rank features by variance. `scores` is each one's share of the total, and is differentiable.
 
     Args:
         X: (n, d) samples.
         y: Ignored; every selector takes it.
         n_components: Ignored; every selector takes it.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> fit_variance([[0, 0, 5], [1, 3, 5]]).order.tolist()
+        [1, 0, 2]
+
+    Reference:
+        X. He, D. Cai and P. Niyogi, "Laplacian score for feature selection", Advances in Neural
+        Information Processing Systems 18, 507–514, 2005, where it is the baseline.
     """
-    X = common_scale(X)
-    shares = jnp.mean(X * X, axis=0)
-    return rank_scores(X, shares, exact(X), shares)
+    X = common_scale(X, mask)
+    return rank_scores(X, kept_mean(X * X, mask), mask=mask)
 
 
 @entry(degenerate=TIED)
 def fit_random(
-    X: Samples, y: Labels = None, *, n_components: Count | None = None, key: Array | None = None
+    X: Samples,
+    y: Labels = None,
+    *,
+    n_components: Count | None = None,
+    key: Array | None = None,
+    mask: Mask = None,
 ) -> Selection:
     """Rank the features that vary in a uniformly random order: the baseline to beat.
 
@@ -39,14 +54,19 @@ def fit_random(
         y: Ignored; every selector takes it.
         n_components: Ignored; every selector takes it.
         key: Draws the order; by default a fixed key.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> int(fit_random([[5, 0, 0], [5, 1, 3]]).order[-1])  # the constant column
+        0
     """
     d = X.shape[1]
     key = jax.random.key(0) if key is None else key
     draws = (1 + jax.random.permutation(key, jnp.arange(d, dtype=jnp.int32))).astype(X.dtype) / d
-    return rank_scores(common_scale(X), draws, exact(X), draws)
+    return rank_scores(common_scale(X, mask), draws, mask=mask)
 
 
-@entry(degenerate=TIED)
+@entry(differentiable=True, degenerate=TIED)
 def fit_laplacian_score(
     X: Samples,
     y: Labels = None,
@@ -54,12 +74,14 @@ def fit_laplacian_score(
     n_components: Count | None = None,
     n_neighbors: NeighbourCount = 5,
     width: Positive = 1,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by how little they change between neighbours (He, Cai and Niyogi 2005).
 
     With D the degrees and L the Laplacian of `neighbor_graph`, and f a feature less its
     degree-weighted mean, the Laplacian score is fᵀLf / fᵀDf. It lies in [0, 2] and lower is better,
-    so `scores` holds 1 minus half of it. No n × n array is formed.
+    so `scores` holds 1 minus half of it. No n × n array is formed. The scores are differentiable in
+    X and `width`, with the choice of neighbours held fixed.
 
     Args:
         X: (n, d) samples.
@@ -67,11 +89,22 @@ def fit_laplacian_score(
         n_components: Ignored; every selector takes it.
         n_neighbors: As in `neighbor_graph`.
         width: As in `neighbor_graph`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(24, 4))
+        >>> X[:12, 2] += 10  # two clusters, which column 2 tells apart
+        >>> int(fit_laplacian_score(X).order[0])
+        2
+
+    Reference:
+        X. He, D. Cai and P. Niyogi, "Laplacian score for feature selection", Advances in Neural
+        Information Processing Systems 18, 507–514, 2005.
     """
-    edges = heat_edges(*nearest(X, n_neighbors), width)
+    edges = heat_edges(*nearest(X, n_neighbors, mask=mask), width, mask)
     degrees = edges.degrees()
-    F = jnp.where(varies(X)[None, :], X - inner_point(X)[None, :], 0)
+    F = jnp.where(varies(X)[None, :], X - inner_point(X, mask)[None, :], 0)
     F = F * inverse_peak(F, 0)
     F = F - (degrees @ F / degrees.sum())[None, :]
     roughness = divide(jnp.sum(edges.differences(F) ** 2, axis=0), degrees @ (F * F))
-    return rank_scores(F, 1 - roughness / 2, exact(X), -roughness)
+    return rank_scores(keep(F, mask), 1 - roughness / 2, demand=-roughness, mask=mask)

@@ -6,8 +6,16 @@ from jax import Array
 
 from rlsjax.blocks.descent import ahead, descend
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.linalg import forward, leading_directions, ridge_factors, ridge_solve, row_norms
+from rlsjax.blocks.linalg import (
+    column_norms,
+    forward,
+    leading_directions,
+    ridge_factors,
+    ridge_solve,
+    row_norms,
+)
 from rlsjax.blocks.loop import map_rows
+from rlsjax.blocks.masks import keep
 from rlsjax.blocks.neighbours import nearest
 from rlsjax.blocks.ranking import (
     TIED,
@@ -15,9 +23,18 @@ from rlsjax.blocks.ranking import (
     Selection,
     check_components,
     common_scale,
+    fix_signs,
     rank_features,
 )
-from rlsjax.blocks.roles import Checks, Labels, NeighbourCount, NonNegative, Samples, StepLimit
+from rlsjax.blocks.roles import (
+    Checks,
+    Labels,
+    Mask,
+    NeighbourCount,
+    NonNegative,
+    Samples,
+    StepLimit,
+)
 
 
 @entry(defers=True, degenerate=TIED)
@@ -32,6 +49,7 @@ def fit_udfs(
     tol: NonNegative = 1e-3,
     max_iter: StepLimit = 2000,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Selection:
     """Rank features by their part in a projection that discriminates within each neighbourhood.
 
@@ -42,8 +60,9 @@ def fit_udfs(
     The paper takes the lowest eigenvectors of M + γD, D = diag(1 / 2‖wᵢ‖), from D = I. For d > n
     those are any vectors in M's null space. Here each reweighting takes one step of inverse
     subspace iteration, from the principal directions, which has the same fixed points and needs no
-    d × d array. The problem is not convex. Constant columns, which would minimise it, are left out.
-    Rows that vanish are ranked by their row of MW.
+    d × d array. The problem is not convex. A constant column would minimise it, and so would the
+    difference of two equal columns. So constant columns are left out, and of columns that are equal
+    up to offset and sign only one takes part. Rows that vanish are ranked by their row of MW.
 
     Args:
         X: (n, d) samples; centred and scaled by one factor to unit mean squared row length.
@@ -56,23 +75,50 @@ def fit_udfs(
         tol: The relative change in the objective, over five steps, at which to stop.
         max_iter: The limit on steps.
         history: How many checks (one in five steps) to record in `info.history`.
+        mask: (n,) True for the rows that take part.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(24, 4))
+        >>> W = fit_udfs(X, n_components=2).weights
+        >>> bool(np.allclose(W.T @ W, np.eye(2), atol=1e-4))
+        True
+
+    Reference:
+        Y. Yang, H. T. Shen, Z. Ma, Z. Huang and X. Zhou, "l2,1-norm regularized discriminative
+        feature selection for unsupervised learning", Proceedings of the 22nd International Joint
+        Conference on Artificial Intelligence, 1589–1594, 2011.
     """
     k = check_components(X, n_components)
-    index, _ = nearest(X, n_neighbors)
-    X = common_scale(X)
-    A = _local_factor(X, index, lam)
+    index, _ = nearest(X, n_neighbors, mask=mask)
+    X = common_scale(X, mask)
+    A = _local_factor(X, index, lam, mask)
 
     def step(W: Array, before: Array, momentum: Array) -> tuple[Array, Array]:
         scale = jnp.sqrt(2 * ahead(row_norms(W), row_norms(before), momentum))[:, None]
         W = _orthonormal(scale * _shifted_solve(A * scale.T, gamma, scale * W))
         return W, jnp.sum((A @ W) ** 2) + gamma * row_norms(W).sum()
 
-    start = jnp.where(X.any(axis=0)[:, None], leading_directions(X, k)[1].T, 0)
+    distinct = X.any(axis=0) & ~_repeats(X, mask)  # A row that starts at zero stays there.
+    start = jnp.where(distinct[:, None], leading_directions(X, k)[1].T, 0)
     W, info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=5)
-    return rank_features(X, W, info, row_norms(A.T @ (A @ W)))
+    return rank_features(X, fix_signs(W), info, row_norms(A.T @ (A @ W)), mask)
 
 
-def _local_factor(X: Array, neighbours: Array, lam: Array) -> Array:
+def _repeats(X: Array, mask: Array | None) -> Array:
+    """Which columns equal an earlier one or its negative, to float32's precision.
+
+    Sorting by the size of an arbitrary projection brings such columns side by side. That size is
+    rounded, so that equal columns tie and keep their order.
+    """
+    place = jnp.arange(1, len(X) + 1) if mask is None else jnp.cumsum(mask)
+    projection = jnp.sum(jnp.sin(place.astype(X.dtype) ** 1.5)[:, None] * X, axis=0)
+    order = jnp.argsort(jax.lax.reduce_precision(jnp.abs(projection), 8, 18))
+    turned = (X * jnp.where(projection < 0, -1, 1).astype(X.dtype)[None, :])[:, order]
+    same = column_norms(turned[:, 1:] - turned[:, :-1]) <= 1e-6 * column_norms(turned[:, 1:])
+    return jnp.zeros(X.shape[1], bool).at[order[1:]].set(same)
+
+
+def _local_factor(X: Array, neighbours: Array, lam: Array, mask: Array | None) -> Array:
     """A with AᵀA = M and min(n, d) rows."""
     (n, d), size = X.shape, neighbours.shape[1] + 1
     groups = jnp.hstack([jnp.arange(n)[:, None], neighbours])
@@ -84,7 +130,7 @@ def _local_factor(X: Array, neighbours: Array, lam: Array) -> Array:
         return _whitener(jnp.pad(local.T, ((0, 1), (0, 0)), constant_values=1), lam).T @ rows
 
     whitened = map_rows(jax.vmap(whiten), groups, block=max(1, 2**22 // (size * d)))
-    R = jnp.linalg.qr(whitened.reshape(n * size, -1), mode="r")
+    R = jnp.linalg.qr(keep(whitened, mask).reshape(n * size, -1), mode="r")
     return R @ X if n < d else R
 
 

@@ -1,0 +1,179 @@
+"""The l2,p penalty β Σᵢ‖wᵢ‖ᵖ on the rows of a matrix W, minimised by reweighting.
+
+Each step replaces the penalty by the quadratic β Σᵢ‖wᵢ‖² / Dᵢ that touches it from above at the
+last W, and minimises that. A method supplies the step, as a function of a `Regression` and a state.
+The state is any NamedTuple with the fields of `L2pState`, and may have more.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.least_squares import ridge_solve
+from rlsjax._backend.linalg import divide, epsilon, root, row_norms
+from rlsjax._backend.vanishing import dropping_columns
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.info import Code, History, Info, Status, closed_form, exact, flag, supported
+from rlsjax.blocks.loop import Progress, iterate, lane_by_lane
+
+Method: TypeAlias = Literal["auto", "samples", "features"]
+S = TypeVar("S", bound=Any)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """A fit of `Y` (n, m) from the columns of `X` (n, d), under the penalty β Σᵢ‖wᵢ‖ᵖ.
+
+    Attributes:
+        tol: The error at which a state counts as converged.
+        constant: What the objective holds besides the squared misfit and the penalty.
+        method: As in `weighted_ridge`.
+    """
+
+    X: Array
+    Y: Array
+    beta: Array
+    p: Array
+    tol: Array
+    constant: Array | float = 0.0
+    method: Method = dataclasses.field(default="auto", metadata={"static": True})
+
+
+class L2pState(NamedTuple):
+    """Where a reweighting stands.
+
+    Attributes:
+        W: (d, k) the weights.
+        D: (d,) the inverse weights of the next ridge fit. A row whose D is zero stays zero.
+        objective: The objective at W; infinite before the first step.
+        error: The size of the last step, as `record_step` measures it.
+        rounding: The estimated rounding error of the last ridge fit.
+        n_iter: The steps taken.
+    """
+
+    W: Array
+    D: Array
+    objective: Array
+    error: Array
+    rounding: Array
+    n_iter: Array
+
+
+def weighted_ridge(
+    X: Array, Y: Array, beta: Array, D: Array, method: Method = "auto"
+) -> tuple[Array, Array]:
+    """W = DXᵀ(XDXᵀ + βI)⁻¹Y, which minimises ‖XW − Y‖² + β Σᵢ‖wᵢ‖² / Dᵢ, and its rounding error.
+
+    It factors an n × n matrix if `method` is "samples", a d × d one if it is "features", and the
+    smaller if it is "auto". It has no derivative.
+    """
+    scale = jnp.sqrt(D)[:, None]
+    by_samples = method == "samples" or (method == "auto" and len(X) < X.shape[1])
+    W, rounding = ridge_solve(X * scale.T, Y, beta, by_samples)
+    return scale * W, rounding
+
+
+def inverse_weights(W: Array, p: Array, floor: float | None = None) -> Array:
+    """Dᵢ = (2/p)‖wᵢ‖^(2−p). Papers write 1 / Dᵢ, which is infinite for a row that has vanished.
+
+    For p ≥ 1 a row may yet have to grow back, so no entry falls below `floor` times the largest. By
+    default that is the square of the machine epsilon.
+    """
+    D = 2 / p * row_norms(W) ** (2 - p)
+    floor = epsilon(W) ** 2 if floor is None else floor
+    return jnp.where(p >= 1, jnp.maximum(D, floor * D.max()), D)
+
+
+def l2p_penalty(W: Array, p: Array) -> Array:
+    """Σᵢ‖wᵢ‖ᵖ."""
+    return jnp.sum(row_norms(W) ** p)
+
+
+def first_state(problem: Regression, k: int, init: Array | None = None) -> L2pState:
+    """W = 0 (d, k) and D = I; or W = `init` and its own D, unless it is all zero."""
+    d, zero = problem.X.shape[1], jnp.zeros((), problem.X.dtype)
+    W, D = jnp.zeros((d, k), zero.dtype), jnp.ones(d, zero.dtype)
+    if init is not None:
+        check_shape("init", init, (d, k))
+        W, D = init, inverse_weights(init, problem.p, floor=epsilon(init))
+        D = jnp.where(D.max() > 0, D, 1)
+    return L2pState(W, D, jnp.inf + zero, jnp.inf + zero, zero, jnp.int32(0))
+
+
+def record_step(problem: Regression, before: S, after: S) -> S:
+    """`after`, with its step counted and its `error` measured against the state `before`.
+
+    The error is the change in √β‖wᵢ‖^(p/2), relative to the root of the objective. For p ≥ 1 it is
+    at least the largest relative growth of an entry of D, so that a tiny row which is on its way
+    back is waited for. At p = 1 that growth is the dual infeasibility.
+    """
+    p, old, new = problem.p, row_norms(before.W), row_norms(after.W)
+    change = problem.beta * jnp.sum((new ** (p / 2) - old ** (p / 2)) ** 2)
+    growth = jnp.where(p >= 1, divide(after.D, before.D).max() - 1, 0)
+    error = jnp.maximum(root(divide(change, after.objective)), growth)
+    # D = I is no reweighting of anything, so a step from it says nothing of convergence.
+    cold = (before.n_iter == 0) & (old.max() == 0)
+    error = jnp.where(cold, jnp.maximum(error, 1), error)
+    error = jnp.where(jnp.isfinite(after.objective), error, jnp.nan)
+    return after._replace(error=error, n_iter=before.n_iter + 1)
+
+
+def reweight(
+    step: Callable[[Regression, S], S],
+    problem: Regression,
+    state: S,
+    *,
+    max_iter: Array,
+    history: int = 0,
+) -> tuple[S, History | None]:
+    """Repeat `step(problem, state)` until the state's error is at most `problem.tol`.
+
+    For p < 1 most rows vanish within a few steps. A wide problem then goes on without their
+    columns, so `step` must take the number of features from its arguments, and must not close over
+    traced values.
+
+    Returns:
+        The last state, and the objectives and errors of the first `history` steps.
+    """
+    return lane_by_lane(functools.partial(_drive, step, history), problem, state, max_iter)
+
+
+def _drive(
+    step: Callable[[Regression, S], S], history: int, problem: Regression, state: S, max_iter: Array
+) -> tuple[S, History | None]:
+    def loop(
+        X: Array, state: S, halt: Callable[[S], Any] = lambda _: False, resume: Info | None = None
+    ) -> tuple[S, Info]:
+        def advance(state: S, _: Array) -> tuple[S, Progress]:
+            state = step(dataclasses.replace(problem, X=X), state)
+            return state, Progress(state.objective, state.error, halt=halt(state))
+
+        tol = problem.tol
+        return iterate(advance, state, tol=tol, max_iter=max_iter, history=history, resume=resume)
+
+    def matters(state: S) -> Array:
+        """For p < 1 a row this small can only shrink further, and no longer moves the others."""
+        influence = state.D * jnp.sum(problem.X**2, axis=0)
+        return (problem.p >= 1) | (influence > epsilon(influence) ** 2 * problem.beta)
+
+    state, info = dropping_columns(loop, problem.X, state, matters)
+    return state, info.history
+
+
+def conclude(problem: Regression, state: Any, history: History | None = None) -> Code:
+    """A state's `weights`, and the `info` that says whether they have converged."""
+    info = exact(state.W)._replace(n_iter=state.n_iter, error=state.error, history=history)
+    info = flag(info, ~(state.error <= problem.tol), Status.ITERATION_LIMIT)
+    info = flag(info, jnp.isnan(state.error + problem.beta), Status.NON_FINITE)
+    # Rows only approach zero. Where zero itself does as well, it is the answer.
+    at_zero = jnp.sum(problem.Y**2) + problem.constant
+    negligible = problem.beta * l2p_penalty(state.W, problem.p) < 1e-3 * at_zero
+    no_better = state.objective >= at_zero * (1 - 8 * epsilon(at_zero))
+    vanished = (problem.p <= 1) & negligible & no_better & info.converged
+    return Code(jnp.where(vanished, 0, state.W), supported(info, closed_form(state.rounding)))
