@@ -13,6 +13,7 @@ from rlsjax.blocks.linalg import divide, epsilon
 from rlsjax.blocks.loop import Progress, iterate, when
 from rlsjax.blocks.masks import keep, kept_count, kept_rows
 from rlsjax.blocks.neighbours import closest_centred, rounding, squared_distances
+from rlsjax.blocks.ranking import fix_signs
 from rlsjax.blocks.roles import Adjacency, Count, Mask, RowCount, Samples, StepLimit
 from rlsjax.blocks.scaling import inner_point, inverse_rms, unit_rows
 
@@ -147,6 +148,6 @@ def spectral_cluster(
         A. Y. Ng, M. I. Jordan and Y. Weiss, "On spectral clustering: analysis and an algorithm",
         Advances in Neural Information Processing Systems 14, 849–856, 2001.
     """
-    embedding = unit_rows(spectral_embedding(affinity(graph), n_clusters, mask=mask))
+    embedding = unit_rows(fix_signs(spectral_embedding(affinity(graph), n_clusters, mask=mask)))
     result = kmeans(embedding, n_clusters=n_clusters, key=key, n_init=n_init, mask=mask)
     return result._replace(info=flag(result.info, ~graph.any(), Status.DEGENERATE))

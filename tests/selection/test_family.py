@@ -152,6 +152,14 @@ def test_udfs_ends_on_the_lowest_eigenvectors_of_its_own_weights(problem):
     assert value + 0.05 * lengths(W).sum() == pytest.approx(lowest, rel=tolerance)
 
 
+def test_udfs_does_not_select_the_difference_of_equal_columns():
+    X, y = wide()
+    best = run(fit_udfs, X, y).order[0]
+    copies = [(best + 1) % 48, (best + 2) % 48]
+    X[:, copies] = np.c_[X[:, best], -X[:, best]]
+    assert np.count_nonzero(run(fit_udfs, X, y).weights[[best, *copies]].any(axis=1)) <= 1
+
+
 def test_ndfs_on_separate_clusters_is_a_group_lasso_on_their_indicators():
     X, y = wide()
     Z = centred(X) / np.sqrt(np.mean(np.sum(centred(X) ** 2, axis=0)))

@@ -1,3 +1,6 @@
+import dataclasses
+import inspect
+
 import jax
 import numpy as np
 import pytest
@@ -6,6 +9,9 @@ from hypothesis import strategies as st
 
 import rlsjax
 from rlsjax import ConvergenceWarning, Status, fit_ggefs
+from rlsjax.blocks.entry import entry
+from rlsjax.selection import ggefs
+from rlsjax.selection.ggefs import ggefs_solver
 from tests import reference
 from tests.strategies import TALL, assert_close, seeds
 
@@ -94,3 +100,65 @@ def test_both_precisions_select_the_same_genes(real):
     single = set(np.asarray(fit_ggefs(X, n_components=9).order)[:100])
     with jax.enable_x64(True):
         assert len(single & set(np.asarray(fit_ggefs(X, n_components=9).order)[:100])) >= 95
+
+
+def own_structure(shape):
+    """X, a graph V, and the L that `structure="reconstruction"` makes of it."""
+    rng = np.random.default_rng(0)
+    X, V = planted(rng, shape, shape[1] // 2), rng.normal(size=(30, 30)) / 30
+    return X, V, (np.eye(30) - V).T @ (np.eye(30) - V)
+
+
+@pytest.mark.parametrize("shape", [BROAD, TALL])
+def test_steps_on_the_callers_structure_hold_the_papers_variables_and_end_at_the_fit(x64, shape):
+    X, V, L = own_structure(shape)
+    fit = fit_ggefs(X, n_components=2, beta=0.3, graph=V)
+    solver = ggefs_solver(X, n_components=2, beta=0.3, structure=L)
+    state = solver.init()
+    for _ in range(int(fit.info.n_iter)):
+        state = solver.step(state)
+    result = solver.result(state)
+    assert result.info.converged and result.info.n_iter == fit.info.n_iter
+    assert_close(result.weights, fit.weights, 1e-9)
+    np.testing.assert_array_equal(result.order, fit.order)
+
+    Z, W, H = reference.unit_rows((X - X.mean(axis=0)).T).T, *map(np.asarray, state[:2])
+    penalties = 0.3 * np.trace(W.T @ Z.T @ L @ Z @ W) + 0.3 * np.sum(np.sum(W * W, axis=1) ** 0.25)
+    assert_close(state.objective, np.sum((Z - Z @ W @ H) ** 2) + penalties, 1e-10)
+    assert_close(H @ H.T, np.eye(2), 1e-10)
+    with pytest.raises(TypeError, match="not differentiable"):
+        jax.grad(lambda D: solver.step(state._replace(D=D)).objective)(state.D)
+
+
+def test_a_warm_start_goes_on_from_an_earlier_selection(x64):
+    X, _, L = own_structure(TALL)
+    prepared, options = rlsjax.prepare_ggefs(X, structure=L), {"n_components": 2, "beta": 0.3}
+    whole = rlsjax.solve_ggefs(prepared, **options, init=np.zeros((6, 2)))
+    with pytest.warns(ConvergenceWarning):
+        begun = rlsjax.solve_ggefs(prepared, **options, init=np.zeros((6, 2)), max_iter=3)
+    ended = fit_ggefs(X, structure=L, **options, init=begun)
+    assert ended.info.n_iter == whole.info.n_iter - 3
+    assert_close(ended.weights, whole.weights, 1e-10)
+
+
+@pytest.mark.parametrize("fit", [fit_ggefs, rlsjax.fit_ggefs_nonnegative])
+def test_a_structure_matrix_excludes_a_graph_and_must_not_be_indefinite(fit):
+    X, V, L = own_structure(TALL)
+    for other in ({"graph": V}, {"n_landmarks": 10}):
+        with pytest.raises(ValueError, match="not both"):
+            fit(X, n_components=2, structure=L, **other)
+    info = jax.jit(lambda L: fit(X, n_components=2, structure=L).info)(-10 * L)
+    assert info.status == Status.NON_FINITE
+
+
+@pytest.mark.parametrize("shape", [BROAD, TALL])
+def test_an_edited_step_is_the_one_that_runs_at_every_size(x64, monkeypatch, shape):
+    X, V, _ = own_structure(shape)
+    expected, step = fit_ggefs(X, n_components=2, beta=0.3, graph=V), ggefs.ggefs_step
+
+    def with_twice_the_penalty(problem, state):
+        return step(dataclasses.replace(problem, beta=2 * problem.beta), state)
+
+    monkeypatch.setattr(ggefs, "ggefs_step", with_twice_the_penalty)
+    edited = entry(defers=True)(inspect.unwrap(fit_ggefs))  # `fit_ggefs` has been compiled
+    assert_close(edited(X, n_components=2, beta=0.15, graph=V).weights, expected.weights, 1e-10)

@@ -1,9 +1,11 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsjax import l2p_regression
+from rlsjax import ConvergenceWarning, Status, l2p_regression
+from rlsjax.solvers.l2p import l2p_solver
 from tests import reference
 from tests.strategies import (
     TALL,
@@ -72,3 +74,66 @@ def test_a_large_penalty_gives_exact_zeros_and_a_convex_start_cannot_trap():
     start[0] = 1
     W = l2p_regression(X, Y, beta=1, p=1, init=start).weights
     assert_close(reference.l2p_objective(X, Y, W, 1, 1), reference.l2p_optimum(X, Y, 1, 1), 1e-4)
+
+
+def stepped(solver, state, count):
+    for _ in range(count):
+        state = solver.step(state)
+    return state
+
+
+def test_dropping_vanished_columns_equals_the_plain_steps(x64):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 300))
+    Y = X[:, :4] @ rng.normal(size=(4, 4)) + rng.normal(size=(40, 4))
+    fit, solver = l2p_regression(X, Y, beta=2), l2p_solver(X, Y, beta=2)
+    almost = stepped(solver, solver.init(), int(fit.info.n_iter) - 1)
+    with pytest.warns(ConvergenceWarning, match="Take more"):
+        assert solver.result(almost).info.status == Status.ITERATION_LIMIT
+    plain = solver.result(solver.step(almost))
+    assert plain.info.converged and plain.info.n_iter == fit.info.n_iter
+    assert_close(fit.weights, plain.weights, 1e-11)
+    assert np.count_nonzero(fit.weights.any(axis=1)) <= 300 // 4
+    assert solver.result(solver.step(solver.init(fit))).info.converged
+
+
+def test_scanned_steps_in_lanes_are_the_literal_iteration_and_a_bad_lane_fails_alone(x64):
+    X, Y = problem(np.random.default_rng(0), WIDE)
+
+    def run(beta):
+        solver = l2p_solver(X, Y, beta=beta)
+        state, _ = jax.lax.scan(lambda s, _: (solver.step(s), None), solver.init(), length=5)
+        return solver.result(state)
+
+    W, info = jax.jit(jax.vmap(run))(np.array([0.5, -1]))
+    D = np.ones(20)
+    for _ in range(5):
+        expected = D[:, None] * X.T @ np.linalg.solve(X * D @ X.T + 0.5 * np.eye(12), Y)
+        D = 4 * np.linalg.norm(expected, axis=1) ** 1.5
+    assert_close(W[0], expected, 1e-10)
+    assert info.n_iter[0] == 5 and info.status[1] >= Status.NON_FINITE and np.isnan(W[1]).all()
+
+
+@pytest.mark.parametrize("shape", [WIDE, TALL])
+def test_the_derivative_holds_on_the_support_and_is_nan_without_a_unique_solution(x64, shape):
+    rng = np.random.default_rng(0)
+    (X, Y), turn, pull = problem(rng, shape), rng.normal(size=shape), rng.normal(size=(shape[1], 3))
+
+    @jax.jit
+    @jax.value_and_grad
+    def along(t, X, p):
+        fit = l2p_regression(X + t * turn, Y + t, beta=2 + t, p=p + t / 10, tol=1e-12)
+        return (fit.weights * pull).sum()
+
+    for p in (0.5, 1.0, 1.5):
+        expected = (along(1e-6, X, p)[0] - along(-1e-6, X, p)[0]) / 2e-6
+        assert_close(along(0.0, X, p)[1], expected, 1e-4)
+    X[:, 0] = X[:, 1] = Y[:, 0]
+    value, slope = along(0.0, X, 1.0)
+    assert np.isfinite(value) and np.isnan(slope)
+
+
+def test_the_gradient_on_wide_data_needs_no_square_of_its_features():
+    gradient = jax.grad(lambda X: l2p_regression(X, X[:, :3], beta=1).weights.sum())
+    text = str(jax.make_jaxpr(gradient)(jax.ShapeDtypeStruct((20, 5000), np.float32)))
+    assert "20,5000" in text and "5000,5000" not in text and "15000,15000" not in text
