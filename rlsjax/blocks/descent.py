@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax._backend.eigen import leading_directions
-from rlsjax._backend.linalg import divide, epsilon, row_norms
+from rlsjax._backend.linalg import column_norms, divide, epsilon, row_norms
 from rlsjax.blocks.info import Info
 from rlsjax.blocks.loop import Progress, iterate, repeat
 
@@ -23,6 +23,7 @@ class _State(NamedTuple):
     streak: Array  # steps since the last one that was refused
     fall: Array  # of the objective over the last block, relative
     failure: Array  # the relative rise of a refused step that had no momentum
+    slowed: Array  # whether any block has gained less than the one before it
 
 
 def descend(
@@ -40,10 +41,11 @@ def descend(
     that raises the objective by more than rounding is refused and sets it back to 0. `info.error`
     is the objective's relative fall over `block` steps: the larger of the last two, because
     progress dips after a refusal. If even a step without momentum is refused, its rise counts too.
+    A run that has only ever gathered speed is leaving a saddle point, and is not stopped.
     """
 
     def attempt(state: _State) -> _State:
-        point, previous, objective, lowest, streak, fall, _ = state
+        point, previous, objective, lowest, streak, fall, _, slowed = state
         candidate, value = step(point, previous, streak / (streak + 3))
         # Slow methods gain less in a step than float32 resolves, so noise must not refuse it.
         level = value <= objective + 100 * epsilon(tol) * jnp.abs(objective)
@@ -55,7 +57,7 @@ def descend(
         streak = jnp.where(accept & jnp.isfinite(lowest), streak + 1, 0)
         objective = jnp.where(accept, value, objective)
         return _State(
-            moved, point, objective, jnp.minimum(objective, lowest), streak, fall, failure
+            moved, point, objective, jnp.minimum(objective, lowest), streak, fall, failure, slowed
         )
 
     def relative(high: Array, low: Array) -> Array:
@@ -64,12 +66,15 @@ def descend(
     def advance(state: _State, left: Array) -> tuple[_State, Progress]:
         steps = jnp.minimum(left, block)
         after = repeat(attempt, state, steps)
-        after = after._replace(fall=relative(state.lowest, after.lowest))
-        fall = jnp.maximum(state.fall, after.fall)
-        return after, Progress(after.lowest, jnp.maximum(fall, after.failure), steps, fall == 0)
+        gain = relative(state.lowest, after.lowest)  # The first block's is 1, and says nothing.
+        slowed = state.slowed | ((gain <= state.fall + 100 * epsilon(tol)) & (state.fall < 1))
+        fall = jnp.maximum(state.fall, gain)
+        error = jnp.where(~slowed & (fall <= tol), 1, jnp.maximum(fall, after.failure))
+        progress = Progress(after.lowest, error, steps, fall == 0)
+        return after._replace(fall=gain, slowed=slowed), progress
 
     zero = jnp.zeros((), tol.dtype)
-    state = _State(start, start, jnp.inf + zero, jnp.inf + zero, zero, zero, zero)
+    state = _State(start, start, jnp.inf + zero, jnp.inf + zero, zero, zero, zero, zero != 0)
     state, info = iterate(advance, state, tol=tol, max_iter=max_iter, history=history)
     return state.point, info
 
@@ -77,6 +82,23 @@ def descend(
 def ahead(now: Array, before: Array, momentum: Array) -> Array:
     """Carry non-negative numbers further along their last ratio, by at most a factor of 2."""
     return now * jnp.clip(divide(now, before), 0.5, 2) ** momentum
+
+
+def repeated_columns(X: Array, mask: Array | None = None, up_to_sign: bool = False) -> Array:
+    """Which columns of the centred X equal an earlier one, to float32's precision.
+
+    A start that treats equal columns alike can lead to a saddle point, which only rounding leaves.
+    """
+    # Sorted by an arbitrary projection, equal columns lie side by side. It is rounded so that they
+    # tie, and keep their order.
+    place = jnp.arange(1, len(X) + 1) if mask is None else jnp.cumsum(mask)
+    projection = jnp.sum(jnp.sin(place.astype(X.dtype) ** 1.5)[:, None] * X, axis=0)
+    if up_to_sign:
+        X, projection = jnp.where(projection[None, :] < 0, -X, X), jnp.abs(projection)
+    order = jnp.argsort(jax.lax.reduce_precision(projection, exponent_bits=8, mantissa_bits=18))
+    earlier, later = X[:, order[:-1]], X[:, order[1:]]
+    same = column_norms(later - earlier) <= 1e-6 * column_norms(later)
+    return jnp.zeros(X.shape[1], bool).at[order[1:]].set(same)
 
 
 def nonnegative_start(X: Array, k: int) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.blocks.descent import ahead, descend, nonnegative_start
+from rlsjax.blocks.descent import ahead, descend, nonnegative_start, repeated_columns
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import Structure
 from rlsjax.blocks.info import Status, flag, supported
@@ -135,6 +135,7 @@ def fit_ggefs_nonnegative(
         return (W, H), loss + penalties + rho / 2 * jnp.sum(add_diagonal(W.T @ W, -1) ** 2)
 
     W = nonnegative_start(X, k)
+    W = jnp.where(repeated_columns(X, mask)[:, None], W / 2, W)  # or rounding picks among equals
     (W, H), info = descend(step, (W, W.T), tol=tol, max_iter=max_iter, history=history, block=50)
     down, up = _gradient_parts(W, H, G, K, alpha, rho)
     wanted = row_norms(jnp.maximum(up - down, 0))

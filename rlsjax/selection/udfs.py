@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax.blocks.descent import ahead, descend
+from rlsjax.blocks.descent import ahead, descend, repeated_columns
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.linalg import (
-    column_norms,
     forward,
     leading_directions,
     ridge_factors,
@@ -98,24 +97,11 @@ def fit_udfs(
         W = _orthonormal(scale * _shifted_solve(A * scale.T, gamma, scale * W))
         return W, jnp.sum((A @ W) ** 2) + gamma * row_norms(W).sum()
 
-    distinct = X.any(axis=0) & ~_repeats(X, mask)  # A row that starts at zero stays there.
+    # A row that starts at zero stays there.
+    distinct = X.any(axis=0) & ~repeated_columns(X, mask, up_to_sign=True)
     start = jnp.where(distinct[:, None], leading_directions(X, k)[1].T, 0)
     W, info = descend(step, start, tol=tol, max_iter=max_iter, history=history, block=5)
     return rank_features(X, fix_signs(W), info, row_norms(A.T @ (A @ W)), mask)
-
-
-def _repeats(X: Array, mask: Array | None) -> Array:
-    """Which columns equal an earlier one or its negative, to float32's precision.
-
-    Sorting by the size of an arbitrary projection brings such columns side by side. That size is
-    rounded, so that equal columns tie and keep their order.
-    """
-    place = jnp.arange(1, len(X) + 1) if mask is None else jnp.cumsum(mask)
-    projection = jnp.sum(jnp.sin(place.astype(X.dtype) ** 1.5)[:, None] * X, axis=0)
-    order = jnp.argsort(jax.lax.reduce_precision(jnp.abs(projection), 8, 18))
-    turned = (X * jnp.where(projection < 0, -1, 1).astype(X.dtype)[None, :])[:, order]
-    same = column_norms(turned[:, 1:] - turned[:, :-1]) <= 1e-6 * column_norms(turned[:, 1:])
-    return jnp.zeros(X.shape[1], bool).at[order[1:]].set(same)
 
 
 def _local_factor(X: Array, neighbours: Array, lam: Array, mask: Array | None) -> Array:

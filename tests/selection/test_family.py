@@ -264,6 +264,16 @@ def test_a_step_that_cannot_descend_is_not_called_converged():
     assert point == 2 and info.status == Status.ITERATION_LIMIT
 
 
+def test_a_run_that_is_still_leaving_a_saddle_is_not_stopped():
+    def step(x, *_):
+        x = jnp.minimum(1.2 * x, 1)
+        return x, 2 - x * x
+
+    settings = {"tol": jnp.float32(1e-3), "max_iter": jnp.int32(100), "history": 0, "block": 5}
+    point, info = descend(step, jnp.float32(1e-3), **settings)
+    assert point == 1 and info.converged
+
+
 @each([fit_variance, fit_laplacian_score, fit_ndfs, fit_rfs, fit_ggefs_nonnegative])
 def test_the_planted_columns_lead(fit):
     assert run(fit, *wide()).order[:K].max() < PLANTED
