@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax._backend.eigen import leading_directions
-from rlsjax._backend.linalg import column_norms, divide, epsilon, row_norms
+from rlsjax._backend.linalg import divide, epsilon, probes, row_norms
 from rlsjax.blocks.info import Info
 from rlsjax.blocks.loop import Progress, iterate, repeat
 
@@ -89,15 +89,14 @@ def repeated_columns(X: Array, mask: Array | None = None, up_to_sign: bool = Fal
 
     A start that treats equal columns alike can lead to a saddle point, which only rounding leaves.
     """
-    # Sorted by an arbitrary projection, equal columns lie side by side. It is rounded so that they
-    # tie, and keep their order.
-    place = jnp.arange(1, len(X) + 1) if mask is None else jnp.cumsum(mask)
-    projection = jnp.sum(jnp.sin(place.astype(X.dtype) ** 1.5)[:, None] * X, axis=0)
-    if up_to_sign:
-        X, projection = jnp.where(projection[None, :] < 0, -X, X), jnp.abs(projection)
-    order = jnp.argsort(jax.lax.reduce_precision(projection, exponent_bits=8, mantissa_bits=18))
-    earlier, later = X[:, order[:-1]], X[:, order[1:]]
-    same = column_norms(later - earlier) <= 1e-6 * column_norms(later)
+    # Eight arbitrary projections stand for each column. Sorted by the first, equal columns lie side
+    # by side. It is rounded so that they tie, and keep their order.
+    mixtures = probes((len(X), 8), X)
+    marks = X.T @ (mixtures if mask is None else mixtures[jnp.cumsum(mask) - 1])
+    marks = jnp.where(up_to_sign & (marks[:, :1] < 0), -marks, marks)
+    order = jnp.argsort(jax.lax.reduce_precision(marks[:, 0], exponent_bits=8, mantissa_bits=18))
+    earlier, later = marks[order[:-1]], marks[order[1:]]
+    same = jnp.sum((later - earlier) ** 2 - (2e-6 * later) ** 2, axis=1) <= 0
     return jnp.zeros(X.shape[1], bool).at[order[1:]].set(same)
 
 

@@ -159,14 +159,17 @@ def _regression(
 
 @entry()
 def l2p_init(problem: Regression, weights: Start = None) -> L2pState:
+    """The `init` of `l2p_solver`."""
     return first_state(problem, problem.Y.shape[1], weights)
 
 
 @entry()
 def l2p_advance(problem: Regression, state: L2pState) -> L2pState:
+    """The `step` of `l2p_solver`."""
     return l2p_step(problem, state)
 
 
 @entry(stepped=True)
 def l2p_result(problem: Regression, state: L2pState) -> Code:
+    """The `result` of `l2p_solver`."""
     return conclude(problem, state)
