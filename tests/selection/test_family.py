@@ -152,6 +152,14 @@ def test_udfs_ends_on_the_lowest_eigenvectors_of_its_own_weights(problem):
     assert value + 0.05 * lengths(W).sum() == pytest.approx(lowest, rel=tolerance)
 
 
+def test_udfs_does_not_select_the_difference_of_equal_columns():
+    X, y = wide()
+    best = run(fit_udfs, X, y).order[0]
+    copies = [(best + 1) % 48, (best + 2) % 48]
+    X[:, copies] = np.c_[X[:, best], -X[:, best]]
+    assert np.count_nonzero(run(fit_udfs, X, y).weights[[best, *copies]].any(axis=1)) <= 1
+
+
 def test_ndfs_on_separate_clusters_is_a_group_lasso_on_their_indicators():
     X, y = wide()
     Z = centred(X) / np.sqrt(np.mean(np.sum(centred(X) ** 2, axis=0)))
@@ -254,6 +262,16 @@ def test_a_step_that_cannot_descend_is_not_called_converged():
     settings = {"tol": jnp.float32(1e-3), "max_iter": jnp.int32(100), "history": 0, "block": 5}
     point, info = descend(lambda x, *_: (2 * x, 2 * x), jnp.float32(1), **settings)
     assert point == 2 and info.status == Status.ITERATION_LIMIT
+
+
+def test_a_run_that_is_still_leaving_a_saddle_is_not_stopped():
+    def step(x, *_):
+        x = jnp.minimum(1.2 * x, 1)
+        return x, 2 - x * x
+
+    settings = {"tol": jnp.float32(1e-3), "max_iter": jnp.int32(100), "history": 0, "block": 5}
+    point, info = descend(step, jnp.float32(1e-3), **settings)
+    assert point == 1 and info.converged
 
 
 @each([fit_variance, fit_laplacian_score, fit_ndfs, fit_rfs, fit_ggefs_nonnegative])
