@@ -11,8 +11,14 @@ On coherent images this takes about 1.1 steps per non-zero.
 The direction is one column of G with the active atoms swept (Gauss–Jordan). Sweeping atom j, whose
 column is t, subtracts vvᵀ/tⱼ with v = t − eⱼ, then 2 from entry (j, j); v = t + eⱼ undoes it. Only
 the v are stored, so a step costs (steps so far) × m whatever capacity is reserved.
+
+A constraint a·w = b is kept by every move. Its vector a is swept along as one more column h, and
+the constraint's multiplier is eliminated afresh at each step: the direction is t + h·hⱼ/q, where q
+is a·h over the active atoms. The stored sweeps never include the multiplier, so they stay valid
+when the last active atom leaves.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +29,8 @@ from jax import Array, lax
 from rlsjax._backend.branches import in_any_lane
 from rlsjax._backend.lanes import in_blocks
 from rlsjax._backend.linalg import epsilon
+from rlsjax._backend.memory import device_memory
+from rlsjax._backend.strategy import on_cpu
 
 BLOCK = 16  # sweeps applied by one product
 
@@ -36,18 +44,29 @@ class _Row(NamedTuple):
     steps: Array
     live: Array
     spoilt: Array
+    border: Array | None  # (m,) the constraint's column h
 
 
-def _worst(weights: Array, correlation: Array, active: Array, limit: Array) -> tuple[Array, Array]:
+def _worst(
+    weights: Array, correlation: Array, active: Array, limit: Array, positive: bool
+) -> tuple[Array, Array]:
     """The next atom to move, and whether it needs to. Unswept non-zeros (a warm start) go first."""
-    excess = jnp.where(weights != 0, 4 + jnp.abs(weights), jnp.abs(correlation) - limit)
+    excess = (correlation if positive else jnp.abs(correlation)) - limit
+    excess = jnp.where(weights != 0, 2.0**64 * (4 + jnp.abs(weights)), excess)
     excess = jnp.where(active == 0, excess, 0)
     atom = jnp.argmax(excess).astype(jnp.int32)
     return atom, excess[atom] > 0
 
 
 def _step(
-    row: _Row, column: Array, mu: Array, limit: Array, budget: Array
+    row: _Row,
+    column: Array,
+    mu: Array,
+    limit: Array,
+    budget: Array,
+    *,
+    positive: bool,
+    border: Array | None,
 ) -> tuple[_Row, Array, Array]:
     """Move along `column`; return the row, and the vector and weight of the sweep to store."""
     w, c, j = row.weights, row.correlation, row.turn
@@ -57,19 +76,28 @@ def _step(
     noise = 2 * epsilon(w) * (2 + jnp.sum(jnp.where(active, column, 0) ** 2))
     pivot = jnp.where(leaving, column[j] - 2, jnp.maximum(column[j], noise))
     sign = jnp.sign(jnp.where(w[j] != 0, w[j], c[j]))
-    length = jnp.where(row.live & ~leaving, (c[j] - mu[j] * sign) / pivot, 0)
+    sign = jnp.ones_like(sign) if positive else sign
+    direction, curvature, h, moves = column, pivot, row.border, True
+    if h is not None and border is not None:
+        # With no active atom to make up for it, this one cannot move: only the multiplier does.
+        moves = active.any()
+        h = jnp.where(moves, h, border)
+        share = h[j] / jnp.sum(jnp.where(active, border * h, 0))
+        direction = jnp.where(moves, column + share * h, h / h[j])
+        curvature = jnp.where(moves, pivot + share * h[j], 1)
+    length = jnp.where(row.live & ~leaving, (c[j] - mu[j] * sign) / curvature, 0)
 
-    move = length * jnp.where(here, 1, jnp.where(active, -column, 0))
+    move = length * jnp.where(here, moves, jnp.where(active, -direction, 0))
     reach = jnp.where(move * jnp.where(active, row.active, w) < 0, jnp.maximum(-w / move, 0), 2)
     first = jnp.argmin(reach).astype(jnp.int32)
     blocked, fraction = reach[first] <= 1, jnp.minimum(reach[first], 1)
     w = jnp.where(blocked & (jnp.arange(len(w)) == first), 0, w + fraction * move)
-    c = jnp.where(active, c, c - fraction * length * column)
+    c = jnp.where(active, c, c - fraction * length * direction)
 
     swept = row.live & ~blocked
     now_active = jnp.where(here & swept, jnp.where(leaving, 0, sign), row.active)
     vector = jnp.where(here, pivot + jnp.where(leaving, 1, -1).astype(w.dtype), column)
-    worst, violated = _worst(w, c, now_active, limit)
+    worst, violated = _worst(w, c, now_active, limit, positive)
     settled = ~leaving & (~blocked | (first == j))
     entering = jnp.where(settled, worst, row.entering)
     turn = jnp.where(blocked & ~settled, first, entering)
@@ -77,11 +105,21 @@ def _step(
     # Undoing a nearly dependent atom cancels large entries. Stop, to start again from a clean G.
     spoilt = row.live & leaving & ~(jnp.abs(pivot) < 3e-4 / epsilon(w))
     live = row.live & (violated | ~settled) & (steps < budget) & ~spoilt
+    scale = jnp.where(swept, 1 / pivot, 0)
+    h = None if h is None else h - scale * h[j] * vector
     return (
-        _Row(w, c, now_active, entering, turn, steps, live, row.spoilt | spoilt),
+        _Row(w, c, now_active, entering, turn, steps, live, row.spoilt | spoilt, h),
         vector,
-        jnp.where(swept, 1 / pivot, 0),
+        scale,
     )
+
+
+def store_size(weights: Array, support: int, rank: int, batched: bool) -> tuple[int, int]:
+    """The `capacity` and `batch` for supports of this size, or as far beyond `rank` as fits."""
+    room = min(device_memory() // 16, 2**28 if on_cpu() else 2**33)
+    sweeps = room // (weights.shape[1] * weights.dtype.itemsize)
+    capacity = BLOCK * (max(2 * rank, min(2 * support, sweeps)) // BLOCK + 3)
+    return capacity, max(1, min(len(weights), sweeps // capacity)) if batched else 1
 
 
 def pivot_rows(
@@ -94,6 +132,8 @@ def pivot_rows(
     *,
     capacity: int,
     batch: int,
+    positive: bool = False,
+    border: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """Pivot each row until it is optimal, or has used its `budget` or `capacity` of steps.
 
@@ -106,12 +146,15 @@ def pivot_rows(
         budget: (n,) steps allowed; 0 skips a row.
         capacity: Sweeps stored; a multiple of `BLOCK`.
         batch: Rows pivoted in lockstep.
+        positive: Whether weights must stay at least 0.
+        border: (m,) a vector a, for which a·w must stay as it is at the start.
 
     Returns:
         The weights, each row's steps, and whether it was cut short.
     """
     n, m = weights.shape
     lanes = jax.vmap if batch > 1 else _single_lane
+    move = lanes(functools.partial(_step, positive=positive, border=border))
 
     def solve(sweeps: Array, rows: list[Array]) -> tuple[Array, tuple[Array, ...]]:
         w, c, mu, limit, budget = rows
@@ -125,15 +168,16 @@ def pivot_rows(
                 return column - lanes(lambda V, s, j: (V[:, j] * s) @ V)(block, scale, row.turn)
 
             column = lax.fori_loop(0, -(-used // BLOCK), apply_block, lanes(gram_rows)(row.turn))
-            row, vector, scale = lanes(_step)(row, column, mu, limit, budget)
+            row, vector, scale = move(row, column, mu, limit, budget)
             at = (used // BLOCK, jnp.int32(0), used % BLOCK)
             sweeps = lax.dynamic_update_slice(sweeps, vector[None, :, None], (*at, jnp.int32(0)))
             return row, sweeps, lax.dynamic_update_slice(scales, scale[None, :, None], at), used + 1
 
         idle = jnp.zeros_like(w)
-        atom, violated = lanes(_worst)(w, c, idle, limit)
+        atom, violated = lanes(functools.partial(_worst, positive=positive))(w, c, idle, limit)
         live = violated & (budget > 0)
-        row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), live, jnp.zeros_like(live))
+        h = None if border is None else idle
+        row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), live, jnp.zeros_like(live), h)
         start = (row, sweeps, jnp.zeros(sweeps.shape[:3], w.dtype), jnp.int32(0))
         # With a condition for each lane, a `vmap` would select over the whole store at every step.
         row, sweeps, _, _ = lax.while_loop(

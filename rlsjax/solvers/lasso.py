@@ -1,133 +1,402 @@
-"""Lasso coding: for each row x, min ‖x − wD‖² + λ‖w‖₁, certified by a duality gap."""
+"""Lasso coding: for each row x, min ‖x − wD‖² + Σ λⱼ|wⱼ| + l2‖w‖², certified by a duality gap.
+
+The weights may also be held to w ≥ 0, to Σw = 1, or to both. The steps below work on a `Problem`,
+in which samples and atoms have length 1 and the objective is ‖x − wD‖² + 2Σ μⱼ|wⱼ| + Σ κⱼwⱼ².
+With correlations c = (x − wD)Dᵀ − κw, the weights are optimal when cⱼ = μⱼ sign(wⱼ) on their
+support and |cⱼ| ≤ μⱼ elsewhere.
+"""
 
 import functools
-from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax._backend.branches import fallback
-from rlsjax._backend.cholesky import backward, forward
-from rlsjax._backend.eigen import svd
-from rlsjax._backend.linalg import (
-    default_tol,
-    divide,
-    epsilon,
-    gram,
-    implicit,
-    row_norms,
-    row_probes,
-)
-from rlsjax._backend.memory import device_memory
-from rlsjax._backend.pivoting import BLOCK, pivot_rows
-from rlsjax._backend.strategy import on_cpu
-from rlsjax.blocks.checks import check_shape
+from rlsjax._backend.linalg import divide, epsilon
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.info import Code, Info, imprecise
-from rlsjax.blocks.loop import Progress, iterate, lane_by_lane, repeat
+from rlsjax.blocks.info import Code, Info, Status, flag
+from rlsjax.blocks.loop import Progress, Solver, fallback, iterate, lane_by_lane, repeat, when
 from rlsjax.blocks.prox import shrink_entries
 from rlsjax.blocks.roles import (
     Checks,
+    Mask,
     NonNegative,
     Path,
+    Penalties,
     Samples,
     Start,
     StepLimit,
     TrainingSamples,
 )
+from rlsjax.solvers.atoms import STRANDED, unless_stranded
+from rlsjax.solvers.lasso_dual import projected_gap
+from rlsjax.solvers.lasso_factors import correlate, factored, pivot
+from rlsjax.solvers.lasso_problem import Method, Problem, pose
+from rlsjax.solvers.lasso_response import on_support, sensitivity
 
-Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
-_BARRED = 1e6  # a penalty that no correlation of unit vectors comes near
-_State: TypeAlias = tuple[Array, Array, Array, Array]  # W, correlations, least objective, rounds
+__all__ = [
+    "PivotState",
+    "ProximalState",
+    "lasso_code",
+    "lasso_graph",
+    "lasso_path",
+    "lasso_solver",
+    "sensitivity",
+    "solve_lasso",
+]
+_TOO_LARGE = "code fewer rows at a time, or use fewer atoms"
 
 
-@entry(differentiable=True)
+class PivotState(NamedTuple):
+    """The active-set method between two rounds, for samples and atoms of length 1.
+
+    Attributes:
+        W: (n, m) weights.
+        correlation: (n, m) their correlations c.
+        objective: (n,) each row's objective.
+        gap: (n,) its relative duality gap; infinite until one has been measured.
+        pivots: (n,) the pivots that each row took in the last round.
+        cut: (n,) whether that round ended before the row was optimal.
+        n_iter: The rounds taken.
+    """
+
+    W: Array
+    correlation: Array
+    objective: Array
+    gap: Array
+    pivots: Array
+    cut: Array
+    n_iter: Array
+
+
+class ProximalState(NamedTuple):
+    """ADMM between two iterations, for samples and atoms of length 1.
+
+    Attributes:
+        W: (n, m) the sparse copy of the weights.
+        dual: (n, m) the multipliers of V = W, divided by ρ.
+        n_iter: The iterations taken.
+    """
+
+    W: Array
+    dual: Array
+    n_iter: Array
+
+
+def _pivot_round(problem: Problem, state: PivotState, budget: Array) -> PivotState:
+    """Pivot each uncertified row as far as it goes, then measure it afresh from its weights.
+
+    A second round is iterative refinement, and is also how a row that filled its store goes on.
+    """
+    live = (state.gap > problem.tol) & (budget > 0)
+    W, pivots, cut = pivot(problem, state.W, state.correlation, state.objective, live * budget)
+    W = jnp.where(live[:, None], problem.feasible(W), state.W)
+    correlation, objective, gap = _certify(problem, W, live)
+    gap = jnp.where(live, gap, state.gap)
+    return PivotState(W, correlation, objective, gap, pivots, cut, state.n_iter + 1)
+
+
+def _proximal_step(problem: Problem, state: ProximalState) -> ProximalState:
+    """One iteration of ADMM on the split V = W: V takes the loss and Σv = 1, and W the rest."""
+    (W, dual, n_iter), (atoms, targets, squares, rho, normal) = state, problem.factors
+    V = W - dual
+    V = V + ((targets - V @ atoms) / (squares + rho)) @ atoms.T  # min ‖x − vD‖² + ρ‖v − V‖²
+    if problem.sum_to_one:
+        V = V + (problem.X[:, -1:] - V @ problem.D[:, -1:]) * normal
+    relaxed = 1.7 * V - 0.7 * W + dual
+    W = shrink_entries(jnp.maximum(relaxed, 0) if problem.positive else relaxed, problem.mu / rho)
+    if problem.kappa is not None:
+        W = W * (rho / (rho + problem.kappa))
+    return ProximalState(W, relaxed - W, n_iter + 1)
+
+
+def _certify(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Array, Array]:
+    """The correlations, each row's objective, and its relative duality gap.
+
+    Every dual point gives a gap, and the least one is reported. Each allows for the rounding of the
+    correlations. The last is costly, and is sought only for `wanted` rows that still need it.
+    """
+    mu, eps = problem.mu, epsilon(W)
+    correlation, loss = correlate(problem, W)
+    slopes = problem.slopes(W, correlation)
+    size = (slopes if problem.positive else jnp.abs(slopes)) + eps
+    penalty, work = 2 * jnp.sum(mu * jnp.abs(W), axis=1), 2 * jnp.sum(W * slopes, axis=1)
+    objective = loss + penalty
+
+    # The residual, scaled by s ≤ 1 until no slope passes its penalty.
+    s = jnp.min(jnp.where(size > mu, mu / size, 1), axis=1)
+    gap = (1 - s) ** 2 * loss + penalty - s * work
+
+    # The residual itself: with a squared penalty, a slope that misses by e costs at most e²/κ.
+    miss = jnp.where(W != 0, jnp.abs(slopes - mu * jnp.sign(W)) + eps, jnp.maximum(size - mu, 0))
+    if problem.kappa is not None:
+        gap = jnp.minimum(gap, jnp.sum(jnp.where(miss > 0, miss**2 / problem.kappa, 0), axis=1))
+
+    # On the simplex, the tangent plane is lowest at a vertex: the Frank–Wolfe gap.
+    if problem.positive and problem.sum_to_one:
+        vertex = jnp.max((size - mu) / problem.D[None, :, -1], axis=1) * problem.X[:, -1]
+        gap = jnp.minimum(gap, penalty - work + 2 * vertex)
+
+    # The residual, moved until its slopes are optimal. A slope that misses by e leaves e² to gain.
+    def project(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        fresh, total, other = projected_gap(problem, W, wanted)
+        return (
+            jnp.where(wanted[:, None], fresh, found[0]),
+            jnp.where(wanted, total, found[1]),
+            jnp.where(wanted, jnp.minimum(other, found[2]), found[2]),
+        )
+
+    if problem.projects is not None:
+        enough = problem.tol * objective
+        wanted &= (gap > enough) & (jnp.max(miss, axis=1) ** 2 <= enough + eps**1.5)
+        branch = fallback if problem.plain else when
+        needed = problem.projects & wanted.any()
+        correlation, objective, gap = branch(needed, project, (correlation, objective, gap))
+    return correlation, objective, divide(jnp.clip(gap, 0, objective), objective)
+
+
+@entry(differentiable=True, defers=True, degenerate=STRANDED, too_large=_TOO_LARGE)
 def lasso_code(
     X: Samples,
     dictionary: TrainingSamples,
     *,
-    lam: NonNegative,
+    lam: Penalties,
+    l2: NonNegative = 0,
+    positive: bool = False,
+    sum_to_one: bool = False,
     method: Method = "auto",
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Code:
-    """Code each row of X on a dictionary: min ‖x − wD‖² + λ‖w‖₁.
+    """Code each row of X on a dictionary: min ‖x − wD‖² + Σ λⱼ|wⱼ| + l2‖w‖².
+
+    The options combine freely. `l2` gives the elastic net, `positive` with `lam=0` gives
+    non-negative least squares, and `positive` with `sum_to_one` gives codes on the simplex.
+
+    `info.error` is a relative duality gap: the row's objective is within that share of its minimum.
+    Where penalties are zero or tiny, that is proved for a dictionary within rounding of the given
+    one, and a row that pays no penalty and fits every feature to within rounding has error 0.
 
     Gradients are implicit, on the support, and exact wherever a small change keeps the support.
 
     Args:
         X: (n, d) samples.
         dictionary: (m, d) atoms D.
-        lam: The penalty λ. There is no ½ and no 1/d in front of the loss.
+        lam: The penalties λ: a number, or any array that broadcasts to (n, m). Infinity bars an
+            atom. There is no ½ and no 1/d in front of the loss.
+        l2: The weight of the squared penalty.
+        positive: Whether the weights must be at least 0.
+        sum_to_one: Whether each row's weights must sum to 1. A row whose atoms are all barred then
+            has zero weights and the status `DEGENERATE`.
         method: "pivot" is an exact active-set method, a row at a time. "batched" is the same on
             many rows in lockstep. "auto" follows `strategy`: the first on a CPU and the second
             elsewhere. "proximal" is ADMM, all matrix products; it is slow on coherent atoms.
         tol: The relative duality gap to reach: by default 1e-3 in float32 and 1e-6 in float64.
-        max_iter: The limit on steps per row.
+        max_iter: The limit on pivots, or on iterations of ADMM, for each row.
         init: (n, m) weights to start from, or an earlier result.
         history: How many checks to record in `info.history`.
+        mask: (n,) True for the rows to code. The others get zero weights and count as converged.
 
     Returns:
         `weights` (n, m), with exact zeros, and an `info` with one entry per row.
+
+    Example:
+        >>> code = lasso_code([[1.0, 0.5, -2.0]], np.eye(3), lam=0, positive=True, sum_to_one=True)
+        >>> np.round(100 * code.weights).tolist()
+        [[75.0, 25.0, 0.0]]
+
+    Reference:
+        R. Tibshirani, "Regression shrinkage and selection via the lasso", Journal of the Royal
+        Statistical Society, Series B 58(1), 267–288, 1996.
+        H. Zou and T. Hastie, "Regularization and variable selection via the elastic net", Journal
+        of the Royal Statistical Society, Series B 67(2), 301–320, 2005.
     """
-    return solve_lasso(X, dictionary, lam, method, tol, max_iter, init, history)
+    options = _options(l2, positive, sum_to_one, mask)
+    return solve_lasso(X, dictionary, lam, method, tol, max_iter, init, history, **options)
 
 
-@entry(differentiable=True)
+@entry(differentiable=True, defers=True, degenerate=STRANDED)
 def lasso_graph(
     X: Samples,
     *,
-    lam: NonNegative,
+    lam: Penalties,
+    l2: NonNegative = 0,
+    positive: bool = False,
+    sum_to_one: bool = False,
     method: Method = "auto",
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Code:
-    """Code each row of X on all the others, by the lasso. Settings are as in `lasso_code`.
+    """Code each row of X on all the others, by the lasso. `lasso_code` describes the certificate.
+
+    Args:
+        X: (n, d) samples.
+        lam: The penalties: a number, or any array that broadcasts to (n, n). Entry (i, j) is the
+            price of sample j in the code of sample i, and infinity bars that link.
+        l2: The weight of the squared penalty.
+        positive: Whether the weights must be at least 0.
+        sum_to_one: Whether each row's weights must sum to 1.
+        method: "auto", "pivot", "batched" or "proximal", as in `lasso_code`.
+        tol: The relative duality gap to reach: by default 1e-3 in float32 and 1e-6 in float64.
+        max_iter: The limit on pivots, or on iterations of ADMM, for each row.
+        init: (n, n) weights to start from, or an earlier result.
+        history: How many checks to record in `info.history`.
+        mask: (n,) True for the rows that take part. The others are neither coded nor used.
 
     Returns:
         `weights` (n, n), with a zero diagonal, and an `info` with one entry per row.
+
+    Example:
+        >>> X, y = np.array([[1, 0], [2, 1], [1, 2], [0, 1]]), np.array([0, 0, 1, 1])
+        >>> within_classes = np.where(y[:, None] == y[None, :], 0.1, np.inf)
+        >>> (lasso_graph(X, lam=within_classes).weights > 0).argmax(axis=1).tolist()
+        [1, 0, 3, 2]
+
+    Reference:
+        E. Elhamifar and R. Vidal, "Sparse subspace clustering: algorithm, theory, and
+        applications", IEEE Transactions on Pattern Analysis and Machine Intelligence 35(11),
+        2765–2781, 2013.
     """
-    return solve_lasso(X, X, lam, method, tol, max_iter, init, history, leave_out=True)
+    options = _options(l2, positive, sum_to_one, mask, leave_out=True)
+    return solve_lasso(X, X, lam, method, tol, max_iter, init, history, **options)
 
 
-@entry()
+@entry(defers=True, degenerate=STRANDED)
 def lasso_path(
     X: Samples,
     dictionary: TrainingSamples = None,
     *,
     lams: Path,
+    l2: NonNegative = 0,
+    positive: bool = False,
+    sum_to_one: bool = False,
     method: Method = "auto",
     tol: NonNegative = None,
     max_iter: StepLimit = 20_000,
+    mask: Mask = None,
 ) -> Code:
     """`lasso_code`, or `lasso_graph` without a dictionary, at each of `lams` in turn.
 
-    Each solution starts the next, so list the penalties from largest to smallest.
+    Args:
+        X: (n, d) samples.
+        dictionary: (m, d) atoms. Left out, each sample is coded on the others.
+        lams: The penalties, one number for each solution. Each solution starts the next, so list
+            them from largest to smallest.
+        l2: The weight of the squared penalty.
+        positive: Whether the weights must be at least 0.
+        sum_to_one: Whether each row's weights must sum to 1.
+        method: "auto", "pivot", "batched" or "proximal", as in `lasso_code`.
+        tol: The relative duality gap to reach: by default 1e-3 in float32 and 1e-6 in float64.
+        max_iter: The limit on pivots, or on iterations of ADMM, for each row and penalty.
+        mask: (n,) True for the rows that take part.
 
     Returns:
         `weights` and `info`, each with a leading axis over `lams`.
+
+    Example:
+        >>> path = lasso_path([[3.0, 1.0]], np.eye(2), lams=[8, 4, 1])
+        >>> (path.weights != 0).sum(axis=(1, 2)).tolist()
+        [0, 1, 2]
+
+    Reference:
+        J. Friedman, T. Hastie and R. Tibshirani, "Regularization paths for generalized linear
+        models via coordinate descent", Journal of Statistical Software 33(1), 1–22, 2010.
     """
     D = X if dictionary is None else dictionary
+    options = _options(l2, positive, sum_to_one, mask, leave_out=dictionary is None)
 
     def solve(start: Array, lam: Array) -> tuple[Array, Code]:
-        code = solve_lasso(X, D, lam, method, tol, max_iter, start, leave_out=dictionary is None)
+        code = solve_lasso(X, D, lam, method, tol, max_iter, start, **options)
         return code.weights, code
 
     return lax.scan(solve, jnp.zeros((len(X), len(D)), X.dtype), lams)[1]
 
 
-class _Problem(NamedTuple):
-    """Each row's problem with unit samples and atoms: min ‖x − wD‖² + 2Σ μⱼ|wⱼ|."""
+@entry()
+def lasso_solver(
+    X: Samples,
+    dictionary: TrainingSamples = None,
+    *,
+    lam: Penalties,
+    l2: NonNegative = 0,
+    positive: bool = False,
+    sum_to_one: bool = False,
+    method: Method = "auto",
+    tol: NonNegative = None,
+    mask: Mask = None,
+) -> Solver:
+    """`lasso_code`, or `lasso_graph` without a dictionary, to be run one step at a time.
 
-    X: Array
-    D: Array
-    mu: Array  # (n, m)
-    energy: Array  # (n,) what turns an objective here into the caller's
+    For the pivoting methods a step is a round: each row that is not yet certified is pivoted as far
+    as it goes, and its gap is measured afresh. One round is usually enough. For "proximal" a step
+    is one iteration of ADMM. The state, a `PivotState` or a `ProximalState`, is for samples and
+    atoms scaled to length 1; `result` gives the weights in the data's own units.
+
+    Args:
+        X: (n, d) samples.
+        dictionary: (m, d) atoms. Left out, each sample is coded on the others.
+        lam: The penalties: a number, or any array that broadcasts to (n, m). Infinity bars an atom.
+        l2: The weight of the squared penalty.
+        positive: Whether the weights must be at least 0.
+        sum_to_one: Whether each row's weights must sum to 1.
+        method: "auto", "pivot", "batched" or "proximal", as in `lasso_code`.
+        tol: The relative duality gap at which a row counts as converged: by default 1e-3 in
+            float32 and 1e-6 in float64.
+        mask: (n,) True for the rows that take part.
+
+    Returns:
+        A `Solver`. In its result, `info.n_iter` counts the calls of `step`.
+
+    Example:
+        >>> solver = lasso_solver([[3.0, 1.0]], np.eye(2), lam=4)
+        >>> solver.result(solver.step(solver.init())).info.converged.tolist()
+        [True]
+
+    Reference:
+        M. R. Osborne, B. Presnell and B. A. Turlach, "A new approach to variable selection in least
+        squares problems", IMA Journal of Numerical Analysis 20(3), 389–403, 2000.
+        S. Boyd, N. Parikh, E. Chu, B. Peleato and J. Eckstein, "Distributed optimization and
+        statistical learning via the alternating direction method of multipliers", Foundations and
+        Trends in Machine Learning 3(1), 1–122, 2011.
+    """
+    D = X if dictionary is None else dictionary
+    options = _options(l2, positive, sum_to_one, mask, leave_out=dictionary is None)
+    problem = factored(pose(X, D, lam, method, tol, **options))
+    return Solver(
+        *(jax.tree_util.Partial(f, problem) for f in (lasso_init, lasso_step, lasso_result))
+    )
+
+
+@entry()
+def lasso_init(problem: Problem, weights: Start = None) -> Any:
+    """The `init` of `lasso_solver`."""
+    return _first_state(problem, problem.start(weights))
+
+
+@entry()
+def lasso_step(problem: Problem, state: Any) -> Any:
+    """The `step` of `lasso_solver`."""
+    if problem.method == "proximal":
+        return _proximal_step(problem, state)
+    return lane_by_lane(_pivot_round, problem, state, jnp.full(len(state.W), 2**30, jnp.int32))
+
+
+@entry(stepped=True, degenerate=STRANDED)
+def lasso_result(problem: Problem, state: Any) -> Code:
+    """The `result` of `lasso_solver`."""
+    W = problem.feasible(state.W) if problem.method == "proximal" else state.W
+    _, _, gap = _certify(problem, W, jnp.ones(len(W), bool))
+    zero = jnp.zeros(len(W), jnp.int32)
+    info = Info(zero, zero == 0, zero + state.n_iter, gap)
+    info = flag(info, ~(gap <= problem.tol), Status.ITERATION_LIMIT)
+    return _as_code(problem, W, flag(info, jnp.isnan(gap), Status.NON_FINITE))
 
 
 def solve_lasso(
@@ -140,171 +409,130 @@ def solve_lasso(
     init: Array | None = None,
     history: int = 0,
     *,
+    l2: Array | None = None,
+    positive: bool = False,
+    sum_to_one: bool = False,
     leave_out: bool = False,
     store_gram: bool = True,
+    zero_penalties: bool = False,
+    mask: Array | None = None,
+    atom_mask: Array | None = None,
 ) -> Code:
-    """The body of the functions above. `lam` is anything that broadcasts to (n, m)."""
-    n, m = len(X), len(D)
-    store_gram = store_gram and m <= max(4096, 8 * n)
-    if init is not None:
-        check_shape("init", init, (n, m))
-    lengths, atom_lengths = row_norms(X)[:, None], row_norms(D)[None, :]
-    units = lengths * divide(1, atom_lengths)
-    allowed = units != 0
-    if leave_out:
-        allowed &= ~jnp.eye(n, dtype=bool)
-    mu = jnp.where(allowed, jnp.minimum(divide(lam / 2, lengths * atom_lengths), _BARRED), _BARRED)
-    unit_X, unit_D = X * divide(1, lengths), D * divide(1, atom_lengths.T)
-    problem = _Problem(unit_X, unit_D, mu, lengths[:, 0] ** 2)
+    """`lasso_code` without its checks, for use inside an `entry` function.
 
-    if method == "proximal":
-        solver = functools.partial(_proximal, history=history)
-    else:
-        batched = method == "batched" or (method == "auto" and not on_cpu())
-        solver = functools.partial(_exact, history=history, batched=batched, store_gram=store_gram)
-    start = None if init is None else jnp.where(allowed, divide(init, units), 0)
-    settings = default_tol(tol, X, 1e-3, 1e-6), jnp.asarray(max_iter, jnp.int32)
-    W, info = lane_by_lane(solver, *lax.stop_gradient((problem, start, *settings)))
-    return Code(_on_support(problem, W) * units, info)
-
-
-def sensitivity(X: Array, D: Array, W: Array, lam: Array, change: Callable[[Array], Array]) -> Info:
-    """How far rounding decides what a method takes from the lasso codes W of X on D.
-
-    A small gap does not settle the codes: among nearly parallel atoms, or for an outlier, very
-    different ones are as good. If several unused atoms are within rounding of entering some code,
-    each penalty is moved by that rounding, and `change(penalties)` codes again and gives the error.
+    Args:
+        X: (n, d) samples.
+        D: (m, d) atoms.
+        lam: Penalties that broadcast to (n, m).
+        method: As in `lasso_code`.
+        tol: As in `lasso_code`.
+        max_iter: As in `lasso_code`.
+        init: (n, m) weights to start from.
+        history: How many checks to record.
+        l2: The weight of the squared penalty. None leaves that term out of the program.
+        positive: Whether the weights must be at least 0.
+        sum_to_one: Whether each row's weights must sum to 1.
+        leave_out: Whether D is X, and no row may use itself.
+        store_gram: Whether DDᵀ may be formed. It is not worth it for a few rows and many atoms.
+        zero_penalties: Whether to compile the certificate that zero penalties need. Without it
+            such rows are solved all the same, but may be reported as not converged.
+        mask: (n,) True for the rows to code.
+        atom_mask: (m,) True for the atoms that may be used. With `leave_out` it defaults to `mask`.
     """
-    lengths = row_norms(D)[None, :]
-    rounding = 2 * epsilon(X) * (row_norms(X)[:, None] + jnp.abs(W) @ lengths.T) * lengths
-    ties = (W == 0) & (jnp.abs(2 * jnp.abs((X - W @ D) @ D.T) - lam) < 2 * rounding)
+    options = _options(l2, positive, sum_to_one, mask, leave_out, zero_penalties)
+    problem = pose(X, D, lam, method, tol, atom_mask=atom_mask, **options)
+    drive = _drive_proximal if problem.method == "proximal" else _drive_pivots
 
-    def again(_: Array) -> Array:
-        return change(
-            jnp.maximum(lam + rounding * jnp.outer(row_probes(X), row_probes(D)), lam / 2)
-        )
+    def solve(problem: Problem, init: Array | None, max_iter: Array) -> tuple[Array, Info]:
+        return drive(factored(problem, store_gram), problem.start(init), max_iter, history)
 
-    return imprecise(fallback((ties.sum(axis=1) > 2).any(), again, jnp.zeros((), D.dtype)))
-
-
-def _certify(problem: _Problem, W: Array, correlation: Array, loss: Array) -> tuple[Array, Array]:
-    """Each row's objective and relative duality gap.
-
-    The dual point is the residual, scaled by s ≤ 1 until no correlation passes its penalty, even
-    allowing for its rounding.
-    """
-    size = jnp.abs(correlation) + epsilon(W)
-    s = jnp.min(problem.mu / jnp.maximum(size, problem.mu), axis=1)
-    penalty = 2 * jnp.sum(problem.mu * jnp.abs(W), axis=1)
-    gap = (1 - s) ** 2 * loss + penalty - 2 * s * jnp.sum(W * correlation, axis=1)
-    return (loss + penalty) * problem.energy, divide(jnp.maximum(gap, 0), loss + penalty)
+    settings = lax.stop_gradient((problem, init, jnp.asarray(max_iter, jnp.int32)))
+    W, info = lane_by_lane(solve, *settings)
+    return _as_code(problem, on_support(problem, W), info)
 
 
-def _from_residual(problem: _Problem, W: Array) -> tuple[Array, Array]:
-    residual = problem.X - W @ problem.D
-    return residual @ problem.D.T, jnp.sum(residual**2, axis=1)
+def _options(
+    l2: Array | None,
+    positive: bool,
+    sum_to_one: bool,
+    mask: Array | None,
+    leave_out: bool = False,
+    zero_penalties: bool = True,
+) -> dict[str, Any]:
+    return {
+        "l2": l2,
+        "positive": positive,
+        "sum_to_one": sum_to_one,
+        "mask": mask,
+        "leave_out": leave_out,
+        "zero_penalties": zero_penalties,
+    }
 
 
-def _exact(
-    problem: _Problem,
-    start: Array | None,
-    tol: Array,
-    max_iter: Array,
-    *,
-    history: int,
-    batched: bool,
-    store_gram: bool,
+def _as_code(problem: Problem, W: Array, info: Info) -> Code:
+    info = unless_stranded(info, problem.stranded) if problem.sum_to_one else info
+    return Code(W * problem.units, info)
+
+
+def _drive_pivots(
+    problem: Problem, start: Array | None, max_iter: Array, history: int
 ) -> tuple[Array, Info]:
-    """Pivot, certify, and pivot again the rows that fail, from freshly computed correlations.
+    """Take rounds until every row is certified, is out of pivots, or has stalled ten times."""
+    state, energy = _first_state(problem, start), problem.lengths[:, 0] ** 2
+    drive = functools.partial(
+        iterate, tol=problem.tol, max_iter=max_iter, history=history, shape=energy.shape
+    )
 
-    A second round is iterative refinement, and is also how a row that outgrew its capacity goes on.
-    """
-    X, D, mu, _ = problem
-    (n, d), m = X.shape, len(D)
-    capacity = BLOCK * (2 * min(m, d) // BLOCK + 3)
-    room = min(device_memory() // 16, 2**28 if on_cpu() else 2**33)
-    batch = max(1, min(n, room // (capacity * m * X.dtype.itemsize))) if batched else 1
-    G, b = gram(D) if store_gram else None, X @ D.T
-    slack = 1e-3 * jnp.minimum(tol, 1e-3) * mu + epsilon(X) / 4
-
-    def correlate(W: Array) -> tuple[Array, Array]:
-        if G is None or m > 2 * d or X.dtype == jnp.float32:  # where the Gram form loses digits
-            return _from_residual(problem, W)
-        c = b - W @ G
-        return c, jnp.maximum(jnp.sum(X * X, axis=1) - jnp.sum(W * (b + c), axis=1), 0)
-
-    def advance(state: _State, left: Array) -> tuple[_State, Progress]:
-        W, c, least, rounds = state
-        column = (lambda j: D @ D[j]) if G is None else (lambda j: G[j])
-        W, steps, cut = pivot_rows(column, W, c, mu, slack, left, capacity=capacity, batch=batch)
-        c, loss = correlate(W)
-        objective, gap = _certify(problem, W, c, loss)
+    def advance(carry: tuple[PivotState, Array, Array], left: Array) -> tuple[Any, Progress]:
+        state, least, stalls = carry
+        state = _pivot_round(problem, state, left)
         # Only a row that was cut short, and gained by it, may go on for ever.
-        rounds = rounds + ~(cut & (objective < least))
-        state = W, c, jnp.minimum(objective, least), rounds
-        return state, Progress(objective, gap, steps, rounds >= 10)
+        stalls = stalls + ~(state.cut & (state.objective < least))
+        progress = Progress(state.objective * energy, state.gap, state.pivots, stalls >= 10)
+        return (state, jnp.minimum(state.objective, least), stalls), progress
 
-    W, c, resume = jnp.zeros_like(b), b, None
-    if start is not None:
-        W, (c, loss) = start, correlate(start)
-        # A first check without steps lets rows that are already optimal stand.
-        check = Progress(*_certify(problem, W, c, loss), steps=0, halt=True)
-        _, resume = iterate(
-            lambda *_: (None, check), None, tol=tol, max_iter=max_iter, history=history, shape=(n,)
-        )
-    state = (W, c, jnp.full(n, jnp.inf, X.dtype), jnp.zeros(n, jnp.int32))
-    state, info = iterate(
-        advance, state, tol=tol, max_iter=max_iter, history=history, shape=(n,), resume=resume
-    )
-    return state[0], info
+    resume = None
+    if start is not None:  # a first check without steps lets rows that are already optimal stand
+        check = Progress(state.objective * energy, state.gap, steps=0, halt=True)
+        _, resume = drive(lambda *_: (None, check), None)
+    carry = state, jnp.full_like(energy, jnp.inf), jnp.zeros_like(state.pivots)
+    (state, _, _), info = drive(advance, carry, resume=resume)
+    return state.W, info
 
 
-def _proximal(
-    problem: _Problem, start: Array | None, tol: Array, max_iter: Array, *, history: int
+def _drive_proximal(
+    problem: Problem, start: Array | None, max_iter: Array, history: int
 ) -> tuple[Array, Info]:
-    """ADMM. One SVD solves the ridge step for every row's own penalty parameter ρ."""
-    X, D, mu, _ = problem
-    U, sigma, Vt = svd(D)
-    atoms, targets = U * sigma[None, :], X @ Vt.T
-    rho = jnp.clip(10 * mu.min(axis=1, keepdims=True), 1e-6, 1)
+    """Certify after every twenty iterations. A row that has passed keeps its weights and its gap."""
+    state, energy = _first_state(problem, start), problem.lengths[:, 0] ** 2
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        W, dual = state
-        V = W - dual
-        V = V + ((targets - V @ atoms) / (sigma[None, :] ** 2 + rho)) @ atoms.T
-        relaxed = 1.7 * V - 0.7 * W + dual
-        W = jnp.where(mu < _BARRED, shrink_entries(relaxed, mu / rho), 0)
-        return W, relaxed - W
+    def advance(carry: tuple[ProximalState, Array], left: Array) -> tuple[Any, Progress]:
+        (state, last), steps, live = carry, jnp.minimum(left.max(), 20), left > 0
+        moved = repeat(functools.partial(_proximal_step, problem), state, steps)
+        state = moved._replace(W=jnp.where(live[:, None], moved.W, state.W))
+        _, objective, gap = _certify(problem, problem.feasible(state.W), live)
+        gap = jnp.where(live, gap, last)
+        return (state, gap), Progress(objective * energy, gap, steps)
 
-    def advance(state: tuple[Array, Array], left: Array) -> tuple[tuple[Array, Array], Progress]:
-        steps, live = jnp.minimum(left.max(), 20), (left > 0)[:, None]
-        W, dual = repeat(step, state, steps)
-        W, dual = jnp.where(live, W, state[0]), jnp.where(live, dual, state[1])
-        return (W, dual), Progress(*_certify(problem, W, *_from_residual(problem, W)), steps)
-
-    W = jnp.zeros_like(mu) if start is None else start
-    state = (W, jnp.clip(_from_residual(problem, W)[0], -mu, mu) / rho)
-    state, info = iterate(
-        advance, state, tol=tol, max_iter=max_iter, history=history, shape=(len(X),)
+    (state, _), info = iterate(
+        advance,
+        (state, jnp.full_like(energy, jnp.inf)),
+        tol=problem.tol,
+        max_iter=max_iter,
+        history=history,
+        shape=energy.shape,
     )
-    return state[0], info
+    return problem.feasible(state.W), info
 
 
-def _on_support(problem: _Problem, W: Array) -> Array:
-    """Attach the derivative of the optimality conditions on W's support."""
-    support, signs, D = W != 0, jnp.sign(W), lax.stop_gradient(problem.D)
-    slots = min(D.shape)  # an independent support is no larger
-
-    def conditions(W: Array) -> Array:
-        correlation, _ = _from_residual(problem, jnp.where(support, W, 0))
-        return jnp.where(support, problem.mu * signs - correlation, W)
-
-    def solve_row(row: tuple[Array, Array]) -> Array:
-        chosen, rhs = row
-        index = jnp.argsort(~chosen)[:slots]
-        atoms = D[index] * chosen[index, None]
-        L = jnp.linalg.cholesky(atoms @ atoms.T + jnp.diag(~chosen[index]).astype(D.dtype))
-        solved = rhs.at[index].set(backward(L, forward(L, rhs[index])))
-        return jnp.where(chosen.sum() <= slots, solved, jnp.nan)
-
-    return implicit(W, conditions, lambda rhs: lax.map(solve_row, (support, rhs)))
+def _first_state(problem: Problem, start: Array | None) -> Any:
+    W, n = jnp.zeros_like(problem.mu) if start is None else start, len(problem.X)
+    if problem.method == "proximal":
+        slopes = problem.slopes(W, problem.correlate(W)[0])
+        slopes = jnp.clip(slopes, *problem.optimal_slopes(jnp.zeros_like(W)))
+        return ProximalState(W, slopes / problem.factors.rho, jnp.int32(0))
+    if start is None:
+        found = problem.factors.products, jnp.ones(n, W.dtype), jnp.full(n, jnp.inf, W.dtype)
+    else:
+        found = _certify(problem, W, jnp.ones(n, bool))
+    return PivotState(W, *found, jnp.zeros(n, jnp.int32), jnp.zeros(n, bool), jnp.int32(0))

@@ -1,0 +1,50 @@
+"""What ridge and lasso coding share: which atoms a row may use, and the constraint Σw = 1."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.linalg import row_norms, typical
+from rlsjax.blocks.info import Info, Status, flag
+from rlsjax.blocks.masks import keep
+from rlsjax.blocks.scaling import inner_point
+
+STRANDED = "a row has no atom that it may use, so its weights cannot sum to one"
+
+
+def as_penalties(lam: Array, n: int, m: int, atom_mask: Array | None = None) -> Array:
+    """`lam` with two axes that broadcast to (n, m), and infinite for the atoms that are masked."""
+    penalties = jnp.atleast_2d(lam)
+    if penalties.shape[0] not in (1, n) or penalties.shape[1] not in (1, m):
+        raise ValueError(
+            f"lam has shape {lam.shape}, which does not broadcast to {(n, m)}, samples by atoms. "
+            "One penalty for each sample is lam[:, None]."
+        )
+    return penalties if atom_mask is None else jnp.where(atom_mask[None, :], penalties, jnp.inf)
+
+
+def among_atoms(X: Array, D: Array, atom_mask: Array | None = None) -> tuple[Array, Array]:
+    """X and D with the origin moved among the atoms, which changes no x − wD if Σw = 1.
+
+    That removes any offset before it can cost digits.
+    """
+    origin = inner_point(D, atom_mask)[None, :]
+    return X - origin, D - origin
+
+
+def with_constant(X: Array, D: Array, atom_mask: Array | None = None) -> tuple[Array, Array]:
+    """`among_atoms`, and then one more feature that is the same in every row.
+
+    It adds nothing to x − wD if Σw = 1. Atoms then depend on each other only if one is an affine
+    combination of others, and no row is zero.
+    """
+    X, D = among_atoms(X, D, atom_mask)
+    constant = typical(keep(row_norms(lax.stop_gradient(D)), atom_mask))
+    X, D = (jnp.column_stack([A, jnp.full(len(A), constant)]) for A in (X, D))
+    return X, D
+
+
+def unless_stranded(info: Info, stranded: Array) -> Info:
+    """`info`, degenerate where weights had to sum to one and every atom was barred."""
+    return flag(info, stranded, Status.DEGENERATE)._replace(
+        error=jnp.where(stranded, 1, info.error)
+    )

@@ -1,0 +1,121 @@
+"""What each lasso method works out once, and the operations that it makes cheap."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlsjax._backend.branches import fallback
+from rlsjax._backend.eigen import svd
+from rlsjax._backend.linalg import add_diagonal, divide, epsilon, gram
+from rlsjax._backend.pivoting import pivot_rows, store_size
+from rlsjax.solvers.lasso_problem import Problem
+
+
+class Products(NamedTuple):
+    """For pivoting: G = DDᵀ + diag κ, unless it is too large to store, and XDᵀ."""
+
+    G: Array | None
+    products: Array
+
+
+class Spectrum(NamedTuple):
+    """For ADMM, from D = UΣVᵀ. One SVD solves the ridge step for every row's own ρ.
+
+    Attributes:
+        atoms: UΣ.
+        targets: XV.
+        squares: (1, rank) the diagonal of Σ².
+        rho: (n, 1) the penalty parameters ρ.
+        normal: Under `sum_to_one`, the cheapest change of weights that adds 1 to the last feature.
+    """
+
+    atoms: Array
+    targets: Array
+    squares: Array
+    rho: Array
+    normal: Array | None
+
+
+def factored(problem: Problem, store_gram: bool = True) -> Problem:
+    """The problem with the `factors` that its method needs."""
+    X, D, G = problem.X, problem.D, None
+    if problem.method == "proximal":
+        return dataclasses.replace(problem, factors=_spectrum(problem))
+    if store_gram and len(D) <= max(4096, 8 * len(X)):
+        G = gram(D) if problem.kappa is None else add_diagonal(gram(D), problem.kappa)
+    return dataclasses.replace(problem, factors=Products(G, X @ D.T))
+
+
+def _spectrum(problem: Problem) -> Spectrum:
+    U, sigma, Vt = svd(problem.D)
+    atoms, squares = U * sigma[None, :], sigma[None, :] ** 2
+    least = problem.mu.min(axis=1, keepdims=True)
+    rho = jnp.where(least > 0, jnp.clip(10 * least, 1e-6, 1), 0.03)
+    if (
+        not problem.plain
+    ):  # constraints and uneven penalties hold weights at zero however small μ is
+        rho = jnp.maximum(rho, 0.03)
+    if problem.kappa is not None:
+        rho = jnp.maximum(rho, jnp.sqrt(problem.kappa.min()) / 2)
+    normal = None
+    if problem.sum_to_one:
+        normal = (Vt[None, :, -1] / (squares + rho)) @ atoms.T
+        normal = divide(normal, normal @ problem.D[:, -1:])
+    return Spectrum(atoms, problem.X @ Vt.T, squares, rho, normal)
+
+
+def correlate(problem: Problem, W: Array) -> tuple[Array, Array]:
+    """`Problem.correlate`, through G where that is quicker and loses no digits that matter."""
+    (m, d), X = problem.D.shape, problem.X
+    if problem.method == "proximal" or problem.factors.G is None:
+        return problem.correlate(W)
+    if m > 2 * d or X.dtype == jnp.float32:
+        return problem.correlate(W)
+    G, b = problem.factors
+    c = b - W @ G
+    return c, jnp.maximum(jnp.sum(X * X, axis=1) - jnp.sum(W * (b + c), axis=1), epsilon(X))
+
+
+def pivot(
+    problem: Problem, W: Array, correlation: Array, objective: Array, budget: Array
+) -> tuple[Array, Array, Array]:
+    """`pivot_rows` on this problem: the weights, each row's pivots, and whether it was cut short."""
+    D, mu, kappa, G = problem.D, problem.mu, problem.kappa, problem.factors.G
+    m, rank = len(D), min(D.shape)
+    # An unpenalised atom's correlation shrinks with the residual, and so must what is overlooked.
+    noise = jnp.where(mu > 0, 1 / 4, 8 * jnp.sqrt(objective)[:, None]) * epsilon(W)
+    slack = 1e-3 * jnp.minimum(problem.tol, 1e-3) * mu + noise
+
+    def gram_row(j: Array) -> Array:
+        if G is not None:
+            return G[j]
+        return D @ D[j] + (0 if kappa is None else jnp.where(jnp.arange(m) == j, kappa[0], 0))
+
+    def run(W: Array, budget: Array, support: int) -> tuple[Array, Array, Array]:
+        capacity, batch = store_size(W, support, rank, problem.method == "batched")
+        return pivot_rows(
+            gram_row,
+            W,
+            problem.slopes(W, correlation),
+            mu,
+            slack,
+            budget,
+            capacity=capacity,
+            batch=batch,
+            positive=problem.positive,
+            border=D[:, -1] if problem.sum_to_one else None,
+        )
+
+    if kappa is None or rank == m:
+        return run(W, budget, rank)
+
+    # Only the squared penalty lets a support outgrow the rank. Such rows get a larger store.
+    def go_on(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        W, pivots, cut = run(found[0], jnp.where(outgrown, budget, 0), m)
+        return W, pivots + found[1], cut | found[2]
+
+    outgrown = problem.squared & (budget > 0) & (jnp.sum(jnp.abs(W) > 0, axis=1) > rank)
+    found = run(W, jnp.where(outgrown, 0, budget), rank)
+    return fallback(problem.squared & outgrown.any(), go_on, found)
