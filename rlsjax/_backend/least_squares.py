@@ -45,7 +45,7 @@ def stacked_qr(A: Array, lam: Array) -> tuple[Array, Array]:
 
     Long rows go first, so that their rounding does not swamp the short ones.
     """
-    stacked = jnp.vstack([A, jnp.sqrt(lam) * jnp.eye(A.shape[1], dtype=A.dtype)])
+    stacked = jnp.vstack([A, jnp.diag(jnp.broadcast_to(jnp.sqrt(lam), A.shape[1]))])
     order = jnp.argsort(-jnp.abs(stacked).max(axis=1))
     Q, R = jnp.linalg.qr(stacked[order])
     signs = jnp.where(jnp.diagonal(R) < 0, -1, 1).astype(R.dtype)
