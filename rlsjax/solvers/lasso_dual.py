@@ -76,8 +76,8 @@ def projected_gap(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Arr
 
     # The objective counts as 0 if the residual and the penalised weights are only rounding.
     reach = jnp.maximum(jnp.abs(D).max(axis=0)[None, :], jnp.abs(X))
-    noise = 2 * eps * jnp.minimum(size, eps**-0.25 / 4)[:, None] * reach
+    noise = 2 * eps * jnp.clip(size, eps**-0.25 / 64, eps**-0.25 / 4)
     prices = problem.mu + extra
     paid = jnp.where(prices > 0, jnp.maximum(prices, 1) * jnp.abs(W), 0).max(axis=1)
-    exact = (jnp.abs(residual) <= noise).all(axis=1) & (paid <= 2 * eps * size)
+    exact = (jnp.abs(residual) <= noise[:, None] * reach).all(axis=1) & (paid <= noise)
     return correlation, objective, jnp.where(exact, 0, gap)

@@ -1,93 +1,148 @@
-"""Ridge coding: for each row x, min ‖x − wD‖² + λ‖w‖²."""
+"""Ridge coding: for each row x, min ‖x − wD‖² + Σ λⱼwⱼ², and if asked with Σw = 1."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from rlsjax._backend.least_squares import Factors, ridge_factors
-from rlsjax._backend.linalg import (
-    default_tol,
-    divide,
-    epsilon,
-    gram,
-    implicit,
-    probes,
-    row_norms,
-    upper_gram,
-    zero_diagonal,
-)
-from rlsjax.blocks.checks import check_shape
+from rlsjax._backend.linalg import gram, upper_gram, zero_diagonal
 from rlsjax.blocks.entry import entry
-from rlsjax.blocks.info import Code, Info, closed_form
-from rlsjax.blocks.loop import Progress, iterate, repeat
-from rlsjax.blocks.roles import Checks, NonNegative, Samples, Start, StepLimit, TrainingSamples
+from rlsjax.blocks.info import Code, closed_form
+from rlsjax.blocks.masks import keep, keep_pairs
+from rlsjax.blocks.roles import (
+    Checks,
+    Mask,
+    NonNegative,
+    Penalties,
+    Samples,
+    Start,
+    StepLimit,
+    TrainingSamples,
+)
+from rlsjax.solvers.atoms import STRANDED, among_atoms, as_penalties, unless_stranded, with_constant
 from rlsjax.solvers.leave_one_out import times_graph
+from rlsjax.solvers.ridge_cg import conjugate_gradients
+from rlsjax.solvers.ridge_problem import Feasible
+from rlsjax.solvers.ridge_weighted import weighted_codes
 
-_State: TypeAlias = tuple[Array, Array, Array]  # of conjugate gradients: W, residual, direction
+_TOO_LARGE = 'use fewer samples or atoms, or method="cg", which factors nothing'
 
 
-@entry(differentiable=True, defers=True)
+@entry(differentiable=True, defers=True, degenerate=STRANDED, too_large=_TOO_LARGE)
 def ridge_code(
     X: Samples,
     dictionary: TrainingSamples,
     *,
-    lam: NonNegative,
+    lam: Penalties,
+    sum_to_one: bool = False,
     method: Literal["direct", "cg"] = "direct",
     tol: NonNegative = None,
     max_iter: StepLimit = 10_000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Code:
-    """Code each row of X on a dictionary: min ‖x − wD‖² + λ‖w‖².
+    """Code each row of X on a dictionary: min ‖x − wD‖² + Σ λⱼwⱼ².
+
+    With one λ, the direct method factors the smaller of the two Gram matrices. With one for each
+    atom it factors the m × m one. If the penalties differ between rows it does so for every row,
+    and "cg" is often quicker.
 
     Args:
         X: (n, d) samples.
         dictionary: (m, d) atoms D.
-        lam: The penalty λ.
-        method: "direct" factors the smaller Gram matrix, or takes a QR decomposition if that is too
-            coarse; `info.error` estimates the weights' relative error. "cg" runs conjugate
-            gradients and forms no Gram matrix; `info.error` bounds the worst row's relative error.
-            The arguments below apply to it.
-        tol: By default 1e-3 in float32 and 1e-8 in float64.
-        max_iter: The limit on steps.
-        init: (n, m) weights to start from, or an earlier result.
-        history: How many checks to record in `info.history`.
+        lam: The penalties λ: a number, or any array that broadcasts to (n, m). Infinity bars an
+            atom.
+        sum_to_one: Whether each row's weights must sum to 1. A row whose atoms are all barred then
+            has zero weights, and the status is `DEGENERATE`.
+        method: "direct" factors a Gram matrix, or takes a QR decomposition if that is too coarse;
+            `info.error` estimates the weights' relative error. "cg" runs conjugate gradients and
+            forms no Gram matrix; `info.error` bounds the worst row's relative error.
+        tol: For "cg", the error to reach: by default 1e-3 in float32 and 1e-8 in float64.
+        max_iter: For "cg", the limit on steps.
+        init: For "cg", (n, m) weights to start from, or an earlier result.
+        history: For "cg", how many checks to record in `info.history`.
+        mask: (n,) True for the rows to code. The others get zero weights.
 
     Returns:
         `weights` (n, m), with X ≈ weights @ dictionary, and `info`.
+
+    Example:
+        >>> code = ridge_code([[4.0, 4.0, 4.0]], np.eye(3), lam=[1, 3, np.inf])
+        >>> np.round(code.weights).tolist()
+        [[2.0, 1.0, 0.0]]
+
+    Reference:
+        A. E. Hoerl and R. W. Kennard, "Ridge regression: biased estimation for nonorthogonal
+        problems", Technometrics 12(1), 55–67, 1970.
     """
-    if method == "cg":
-        return _conjugate_gradients(X, dictionary, None, lam, tol, max_iter, init, history)
-    left, right, error = ridge_operator(dictionary, lam, X)
-    return Code((X @ left) @ right, closed_form(error))
+    D, (m, d) = dictionary, dictionary.shape
+    if method == "cg" or lam.ndim or (sum_to_one and m <= d):
+        settings = (tol, max_iter, init, history) if method == "cg" else None
+        return _with_options(X, D, lam, sum_to_one, False, mask, settings)
+    if sum_to_one:  # w = 1/m + v, where v codes on the centred atoms and so sums to zero
+        X, D = among_atoms(X, D)
+        X, D = (A - D.mean(axis=0, keepdims=True) for A in (X, D))
+    left, right, error = ridge_operator(D, _finite(lam), X)
+    W, info = (X @ left) @ right, closed_form(error)
+    if sum_to_one:
+        W, info = W + (1 - W.sum(axis=1, keepdims=True)) / m, unless_stranded(info, lam == jnp.inf)
+    return Code(keep(jnp.where(lam == jnp.inf, 0, W), mask), info)
 
 
-@entry(differentiable=True, defers=True)
+@entry(differentiable=True, defers=True, degenerate=STRANDED)
 def ridge_graph(
     X: Samples,
     *,
-    lam: NonNegative,
+    lam: Penalties,
+    sum_to_one: bool = False,
     method: Literal["direct", "cg"] = "direct",
     tol: NonNegative = None,
     max_iter: StepLimit = 10_000,
     init: Start = None,
     history: Checks = 0,
+    mask: Mask = None,
 ) -> Code:
     """Code each row of X on all the others, by ridge regression.
 
-    All n codes come from one factorisation. For n ≤ d, P = (XXᵀ + λI)⁻¹ and W = I − diag(P)⁻¹P.
-    For n > d, H = X(XᵀX + λI)⁻¹Xᵀ and Wᵢⱼ = Hᵢⱼ / (1 − Hᵢᵢ). Settings are as in `ridge_code`.
+    All n codes come from one factorisation, unless the penalties differ between rows. For n ≤ d,
+    P = (XXᵀ + λI)⁻¹ and W = I − diag(P)⁻¹P. For n > d, H = X(XᵀX + λI)⁻¹Xᵀ and
+    Wᵢⱼ = Hᵢⱼ / (1 − Hᵢᵢ). An array of penalties, or `sum_to_one`, always takes the first form.
+
+    Args:
+        X: (n, d) samples.
+        lam: The penalties: a number, or any array that broadcasts to (n, n). Entry (i, j) is the
+            price of sample j in the code of sample i, and infinity bars that link.
+        sum_to_one: Whether each row's weights must sum to 1.
+        method: "direct" or "cg", as in `ridge_code`, which also says what `info.error` means.
+        tol: For "cg", the error to reach: by default 1e-3 in float32 and 1e-8 in float64.
+        max_iter: For "cg", the limit on steps.
+        init: For "cg", (n, n) weights to start from, or an earlier result.
+        history: For "cg", how many checks to record in `info.history`.
+        mask: (n,) True for the rows that take part. The others are neither coded nor used.
 
     Returns:
         `weights` (n, n), with a zero diagonal, and `info`.
+
+    Example:
+        >>> graph = ridge_graph([[0.0], [1.0], [2.0]], lam=0.1, sum_to_one=True)
+        >>> np.round(10 * graph.weights[1]).tolist()
+        [5.0, 0.0, 5.0]
+
+    Reference:
+        C.-Y. Lu, H. Min, Z.-Q. Zhao, L. Zhu, D.-S. Huang and S. Yan, "Robust and efficient subspace
+        segmentation via least squares regression", European Conference on Computer Vision,
+        347–360, 2012.
     """
-    n = len(X)
-    if method == "cg":
-        others = ~jnp.eye(n, dtype=bool)
-        return _conjugate_gradients(X, X, others, lam, tol, max_iter, init, history)
-    products = upper_gram if n <= X.shape[1] else gram
-    return Code(*times_graph(X, lam, lambda Q: zero_diagonal(products(Q)), lambda r: r.weights))
+    if method == "cg" or lam.ndim or sum_to_one:
+        settings = (tol, max_iter, init, history) if method == "cg" else None
+        return _with_options(X, X, lam, sum_to_one, True, mask, settings)
+    products = upper_gram if len(X) <= X.shape[1] else gram
+    W, info = times_graph(
+        keep(X, mask), _finite(lam), lambda Q: zero_diagonal(products(Q)), lambda r: r.weights
+    )
+    return Code(keep_pairs(jnp.where(lam == jnp.inf, 0, W), mask), info)
 
 
 def ridge_operator(dictionary: Array, lam: Array, X: Array) -> tuple[Array, Array, Array]:
@@ -106,75 +161,39 @@ def ridge_operator(dictionary: Array, lam: Array, X: Array) -> tuple[Array, Arra
     return *operator(factors), error
 
 
-def _conjugate_gradients(
+def _finite(lam: Array) -> Array:
+    """A stand-in for an infinite λ, whose codes are then replaced by zeros."""
+    return jnp.where(lam == jnp.inf, jnp.finfo(lam.dtype).max ** 0.5, lam)
+
+
+def _with_options(
     X: Array,
     D: Array,
-    allowed: Array | None,
     lam: Array,
-    tol: Array | None,
-    max_iter: Array,
-    init: Array | None,
-    history: int,
+    sum_to_one: bool,
+    leave_out: bool,
+    mask: Array | None,
+    cg_settings: tuple[Array | None, Array, Array | None, int] | None,
 ) -> Code:
-    """Solve W(DDᵀ + λI) = XDᵀ on the allowed entries, each row with its own step lengths.
+    """Any penalties and constraint: by conjugate gradients, or without their settings directly."""
+    n, m, atom_mask = len(X), len(D), mask if leave_out else None
+    lam = as_penalties(lam, n, m, atom_mask)
+    allowed = jnp.broadcast_to(lam != jnp.inf, (n, m))
+    allowed = keep(allowed & ~jnp.eye(n, dtype=bool) if leave_out else allowed, mask)
+    feasible, finite = Feasible(allowed, sum_to_one), jnp.where(lam == jnp.inf, 0, lam)
+    if sum_to_one:
+        X, D = (among_atoms if cg_settings else with_constant)(X, D, atom_mask)
 
-    A row's error is at most its residual over the least eigenvalue of DDᵀ + λI. That is at least λ.
-    For a small λ, one more row with an arbitrary right side shows whether it is in fact larger.
-    """
-    tol, m = lax.stop_gradient(default_tol(tol, X, 1e-3, 1e-8)), len(D)
-
-    def restrict(W: Array) -> Array:
-        if allowed is None:
-            return W
-        return jnp.where(jnp.pad(allowed, ((0, len(W) - m), (0, 0)), constant_values=True), W, 0)
-
-    def normal(W: Array, D: Array, lam: Array) -> Array:
-        return restrict((restrict(W) @ D) @ D.T + lam * W)
-
-    def run(rhs: Array, start: Array) -> tuple[Array, Info]:
-        energy, *operator = lax.stop_gradient((jnp.sum(X * X), D, lam))
-        rhs, start = jnp.vstack([rhs, probes((1, m), X)]), jnp.pad(start, ((0, 1), (0, 0)))
-        target = row_norms(rhs)
-
-        def step(state: _State) -> _State:
-            W, residual, direction = state
-            curved, before = normal(direction, *operator), jnp.sum(residual**2, axis=1)
-            length = divide(before, jnp.sum(direction * curved, axis=1))
-            length = jnp.where(before > (epsilon(X) * target / 4) ** 2, length, 0)[:, None]
-            residual = residual - length * curved
-            momentum = divide(jnp.sum(residual**2, axis=1), before)[:, None]
-            return (
-                W + length * direction,
-                residual,
-                residual + jnp.sign(length) * momentum * direction,
-            )
-
-        def advance(state: _State, left: Array) -> tuple[_State, Progress]:
-            steps = jnp.minimum(left, 10)
-            W, residual, direction = repeat(step, state, steps)
-            actual = rhs - normal(W, *operator)  # the recurrence drifts, so report this instead
-            misfit, lengths = row_norms(actual), row_norms(W)
-            drifted = (misfit > 2 * row_norms(residual))[:, None]
-            state = W, jnp.where(drifted, actual, residual), jnp.where(drifted, actual, direction)
-            # Once solved, the last row holds about 1/least along the weakest eigenvector.
-            least = jnp.maximum(operator[1], jnp.where(misfit[-1] < 1e-2, 0.1 / lengths[-1], 0))
-            bound = (misfit + epsilon(X) * target / 4) / (least * lengths)
-            error = jnp.where(target == 0, 0, jnp.minimum(bound, 1e9))[:-1].max()
-            return state, Progress(energy - jnp.sum((W * (rhs + actual))[:-1]), error, steps)
-
-        start = jnp.where(target[:, None] > 0, restrict(start), 0)
-        residual = rhs - normal(start, *operator)
-        state, info = iterate(
-            advance, (start, residual, residual), tol=tol, max_iter=max_iter, history=history
+    if cg_settings:
+        W, info = conjugate_gradients(keep(X, mask), D, finite, feasible, *cg_settings)
+    else:
+        shared = len(lam) == 1
+        lam = jnp.broadcast_to(lam, (1, m)) if shared else jnp.where(allowed, lam, jnp.inf)
+        W, error, solve = weighted_codes(
+            X, D, lam, sum_to_one=sum_to_one, leave_out=leave_out and shared
         )
-        return state[0][:-1], info
-
-    def solve(rhs: Array) -> Array:
-        W, info = run(restrict(rhs), jnp.zeros_like(rhs))
-        return jnp.where(info.converged, W, jnp.nan)
-
-    rhs = restrict(X @ D.T)
-    init = jnp.zeros_like(rhs) if init is None else init
-    check_shape("init", init, rhs.shape)
-    W, info = run(*lax.stop_gradient((rhs, init)))
-    return Code(implicit(W, lambda W: normal(W, D, lam) - rhs, solve), info)
+        W = feasible.as_minimum(jnp.where(allowed, W, 0), X, D, finite, solve)
+        info = closed_form(error)
+    if sum_to_one:
+        info = unless_stranded(info, keep(~allowed.any(axis=1), mask).any())
+    return Code(W, info)

@@ -1,0 +1,100 @@
+"""Ridge coding by conjugate gradients, with a bound on the error of every row."""
+
+from typing import TypeAlias
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlsjax._backend.linalg import default_tol, divide, epsilon, probes, row_norms
+from rlsjax.blocks.checks import check_shape
+from rlsjax.blocks.info import Code, Info
+from rlsjax.blocks.loop import Progress, iterate, repeat
+from rlsjax.solvers.ridge_problem import Feasible
+
+_State: TypeAlias = tuple[Array, Array, Array]  # W, residual, direction
+
+
+def conjugate_gradients(
+    X: Array,
+    D: Array,
+    lam: Array,
+    feasible: Feasible,
+    tol: Array | None,
+    max_iter: Array,
+    init: Array | None,
+    history: int,
+) -> Code:
+    """Solve W(DDᵀ + diag λ) = XDᵀ within the feasible weights, each row with its own step lengths.
+
+    A row's error is at most its residual over the least eigenvalue of DDᵀ + diag λ. That is at
+    least its least λ. For a small λ, a probe row with an arbitrary right side shows whether it is
+    in fact larger. Leaving atoms out only raises it, so rows with the same penalties share a probe.
+    """
+    tol, n, m = lax.stop_gradient(default_tol(tol, X, 1e-3, 1e-8)), len(X), len(D)
+    rows, atoms, penalties = lax.stop_gradient((X, D, lam))
+    count, allowed = len(penalties), feasible.allowed
+    probed = allowed if count == n else allowed.any(axis=0, keepdims=True)
+    floor = jnp.broadcast_to(penalties, (count, m)).min(axis=1, where=probed, initial=jnp.inf)
+    allowed = jnp.vstack([allowed, probed])
+    restrict = feasible._replace(allowed=allowed).restrict
+    with_probes = penalties if count == 1 else jnp.vstack([penalties, penalties])
+
+    def normal(W: Array) -> Array:
+        return restrict((restrict(W) @ atoms) @ atoms.T + with_probes * W)
+
+    def run(rhs: Array, start: Array, centre: Array, energy: Array | float) -> tuple[Array, Info]:
+        """The changes to `centre`, at which the objective is `energy`."""
+        rhs, start = jnp.vstack([rhs, probes((count, m), X)]), jnp.pad(start, ((0, count), (0, 0)))
+        size, rhs = row_norms(jnp.where(allowed, rhs, 0)), restrict(rhs)
+        rounding, idle = epsilon(X) * size / 4, row_norms(rhs) == 0
+
+        def step(state: _State) -> _State:
+            W, residual, direction = state
+            curved, before = normal(direction), jnp.sum(residual**2, axis=1)
+            length = divide(before, jnp.sum(direction * curved, axis=1))
+            length = jnp.where(before > rounding**2, length, 0)[:, None]
+            residual = residual - length * curved
+            residual = restrict(residual) if feasible.sum_to_one else residual
+            momentum = divide(jnp.sum(residual**2, axis=1), before)[:, None]
+            return (
+                W + length * direction,
+                residual,
+                residual + jnp.sign(length) * momentum * direction,
+            )
+
+        def advance(state: _State, left: Array) -> tuple[_State, Progress]:
+            steps = jnp.minimum(left, 10)
+            W, residual, direction = repeat(step, state, steps)
+            actual = rhs - normal(W)  # the recurrence drifts, so report this instead
+            actual = restrict(actual) if feasible.sum_to_one else actual
+            misfit, lengths = row_norms(actual), row_norms(W)
+            drifted = (misfit > 2 * row_norms(residual))[:, None]
+            state = W, jnp.where(drifted, actual, residual), jnp.where(drifted, actual, direction)
+            # Once solved, a probe holds about 1/least along the weakest eigenvector.
+            least = jnp.maximum(floor, jnp.where(misfit[n:] < 1e-2, 0.1 / lengths[n:], 0))
+            whole = row_norms(W[:n] + centre) if feasible.sum_to_one else lengths[:n]
+            bound = (misfit + rounding)[:n] / (least * whole)
+            error = jnp.where(idle[:n], 0, jnp.minimum(bound, 1e9)).max()
+            return state, Progress(energy - jnp.sum((W * (rhs + actual))[:n]), error, steps)
+
+        start = jnp.where(idle[:, None], 0, restrict(start))
+        residual = rhs - normal(start)
+        residual = restrict(residual) if feasible.sum_to_one else residual
+        state, info = iterate(
+            advance, (start, residual, residual), tol=tol, max_iter=max_iter, history=history
+        )
+        return restrict(state[0])[:n], info
+
+    zeros = jnp.zeros((n, m), X.dtype)
+
+    def solve(rhs: Array) -> Array:
+        W, info = run(rhs, zeros, zeros, 0)
+        return jnp.where(info.converged, W, jnp.nan)
+
+    init = zeros if init is None else lax.stop_gradient(init)
+    check_shape("init", init, (n, m))
+    centre = feasible.centre(zeros)
+    left = rows - centre @ atoms if feasible.sum_to_one else rows
+    energy = jnp.sum(left * left) + jnp.sum(penalties * centre**2)
+    change, info = run(left @ atoms.T - penalties * centre, init, centre, energy)
+    return Code(feasible.as_minimum(centre + change, X, D, lam, solve), info)
