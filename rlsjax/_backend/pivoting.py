@@ -85,7 +85,10 @@ def _step(
         share = h[j] / jnp.sum(jnp.where(active, border * h, 0))
         direction = jnp.where(moves, column + share * h, h / h[j])
         curvature = jnp.where(moves, pivot + share * h[j], 1)
-    length = jnp.where(row.live & ~leaving, (c[j] - mu[j] * sign) / curvature, 0)
+    # A free atom that depends on the active ones, and misses only by rounding, has nothing to add.
+    futile = (mu[j] == 0) & (w[j] == 0) & (column[j] <= noise) & (jnp.abs(c[j]) <= 16 * noise)
+    going = row.live & (leaving | ~futile)
+    length = jnp.where(going & ~leaving, (c[j] - mu[j] * sign) / curvature, 0)
 
     move = length * jnp.where(here, moves, jnp.where(active, -direction, 0))
     reach = jnp.where(move * jnp.where(active, row.active, w) < 0, jnp.maximum(-w / move, 0), 2)
@@ -94,7 +97,7 @@ def _step(
     w = jnp.where(blocked & (jnp.arange(len(w)) == first), 0, w + fraction * move)
     c = jnp.where(active, c, c - fraction * length * direction)
 
-    swept = row.live & ~blocked
+    swept = going & ~blocked
     now_active = jnp.where(here & swept, jnp.where(leaving, 0, sign), row.active)
     vector = jnp.where(here, pivot + jnp.where(leaving, 1, -1).astype(w.dtype), column)
     worst, violated = _worst(w, c, now_active, limit, positive)
@@ -104,7 +107,7 @@ def _step(
     steps = row.steps + row.live
     # Undoing a nearly dependent atom cancels large entries. Stop, to start again from a clean G.
     spoilt = row.live & leaving & ~(jnp.abs(pivot) < 3e-4 / epsilon(w))
-    live = row.live & (violated | ~settled) & (steps < budget) & ~spoilt
+    live = going & (violated | ~settled) & (steps < budget) & ~spoilt
     scale = jnp.where(swept, 1 / pivot, 0)
     h = None if h is None else h - scale * h[j] * vector
     return (

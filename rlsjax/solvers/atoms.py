@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax._backend.linalg import row_norms, typical
+from rlsjax._backend.linalg import divide, row_norms, typical
 from rlsjax.blocks.info import Info, Status, flag
 from rlsjax.blocks.masks import keep
 from rlsjax.blocks.scaling import inner_point
@@ -41,6 +41,15 @@ def with_constant(X: Array, D: Array, atom_mask: Array | None = None) -> tuple[A
     constant = typical(keep(row_norms(lax.stop_gradient(D)), atom_mask))
     X, D = (jnp.column_stack([A, jnp.full(len(A), constant)]) for A in (X, D))
     return X, D
+
+
+def summing_to_one(W: Array, shares: Array) -> Array:
+    """W moved so that each row's `shares`, which are W in the caller's units, sum to 1.
+
+    Every weight changes by the same fraction of its size, so zeros stay and little else moves.
+    """
+    missing, size = 1 - shares.sum(axis=1), jnp.abs(shares).sum(axis=1)
+    return W + jnp.abs(W) * divide(missing, size)[:, None]
 
 
 def unless_stranded(info: Info, stranded: Array) -> Info:

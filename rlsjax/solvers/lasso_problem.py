@@ -11,7 +11,7 @@ from rlsjax._backend.linalg import default_tol, divide, root, row_norms
 from rlsjax._backend.strategy import on_cpu
 from rlsjax.blocks.checks import check_shape
 from rlsjax.blocks.masks import keep
-from rlsjax.solvers.atoms import as_penalties, with_constant
+from rlsjax.solvers.atoms import as_penalties, summing_to_one, with_constant
 
 Method: TypeAlias = Literal["auto", "pivot", "batched", "proximal"]
 BARRED = 1e18  # stands for an infinite penalty, and gives 0 when multiplied by a zero weight
@@ -94,7 +94,7 @@ class Problem:
         return jnp.where(W > 0, self.mu, low), jnp.where(W < 0, -self.mu, self.mu)
 
     def feasible(self, W: Array) -> Array:
-        """W within the constraints. A row that no rescaling mends takes its best single atom."""
+        """W within the constraints. An empty row that must sum to 1 takes its best atom."""
         W = jnp.maximum(W, 0) if self.positive else W
         if not self.sum_to_one:
             return W
@@ -103,10 +103,11 @@ class Problem:
             self.mu < BARRED, alone * (alone / 2 - self.X @ self.D.T + self.mu), jnp.inf
         )
         best = jnp.arange(len(self.D))[None, :] == jnp.argmin(cost, axis=1)[:, None]
+        W = jnp.where((W == 0).all(axis=1, keepdims=True) & best, alone, W)
         shares = divide(W, alone)
-        total = shares.sum(axis=1, keepdims=True)
-        lost = total <= jnp.minimum(jnp.abs(shares).sum(axis=1, keepdims=True), 1) / 2
-        return jnp.where(lost, jnp.where(best, alone, 0), divide(W, total))
+        if self.positive:  # the same move, without the subtraction that a far start would spoil
+            return divide(W, shares.sum(axis=1, keepdims=True))
+        return summing_to_one(W, shares)
 
     def start(self, weights: Array | None) -> Array | None:
         """The caller's starting weights in these units; None stands for zeros."""

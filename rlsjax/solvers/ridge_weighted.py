@@ -24,6 +24,7 @@ from rlsjax._backend.cholesky import (
 )
 from rlsjax._backend.least_squares import measured, stacked_qr
 from rlsjax._backend.linalg import add_diagonal, divide, gram, upper_gram, zero_diagonal
+from rlsjax.solvers.atoms import summing_to_one
 
 
 def weighted_codes(
@@ -56,20 +57,20 @@ def weighted_codes(
 
     def finish(L: Array, half: Array, atoms: Array, total: int) -> Array:
         """Solutions from L⁻¹ times their right sides, and a last column that is L⁻¹1, scaled."""
-        solved = backward(L, half).T
+        used = atoms.any(axis=1)[None, :]
+        solved = jnp.where(used, backward(L, half).T, 0)
         W, towards = solved[:-1], solved[-1:]
         if leave_out:
             P = upper_gram(invert(L))
-            others = -P / jnp.diagonal(P)[:, None]
+            others = jnp.where(used.T & used, -P / jnp.diagonal(P)[:, None], 0)
             towards = zero_diagonal(towards + towards.T * others)
             if total:  # an atom's own code is known without a subtraction
-                W = zero_diagonal(jnp.where(atoms.any(axis=1)[:, None], others, W))
+                W = zero_diagonal(jnp.where(used.T, others, W))
             else:
                 W = zero_diagonal(W + jnp.diagonal(W)[:, None] * others)
         if sum_to_one:
             towards = divide(towards, towards.sum(axis=1, keepdims=True))
-            for _ in range(2):  # the second pass removes the rounding of a long first move
-                W += (total - W.sum(axis=1, keepdims=True)) * towards
+            W += (total - W.sum(axis=1, keepdims=True)) * towards
         return W
 
     def code(rows: Array, lam: Array) -> tuple[Array, Array]:
@@ -78,9 +79,7 @@ def weighted_codes(
 
         def by_qr(c: Array) -> Array:
             Q, R = stacked_qr(c * atoms.T, c * c * lam)
-            Q = jnp.where(atoms.any(axis=1)[None, :], Q, 0)
-            W = finish(R.T, (c * rows @ Q).T, atoms, 1)
-            return jnp.where(atoms.any(axis=1)[None, :], W, 0)
+            return finish(R.T, (c * rows @ Q).T, atoms, 1)
 
         fast = finish(L, forward(L, atoms @ rows.T), atoms, 1), error
         return fallback(coarse, lambda _: measured(by_qr, lambda W: W, X), fast)
@@ -97,4 +96,5 @@ def weighted_codes(
         return jax.tree.map(lambda leaf: leaf[:, 0] if leaf.ndim == 3 else leaf, each)
 
     W, error = by_penalties(code, X)
+    W = summing_to_one(W, W) if sum_to_one else W  # removes the rounding of a long move
     return W, error.max(), lambda rhs: by_penalties(inverse, rhs)
