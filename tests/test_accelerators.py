@@ -77,15 +77,32 @@ def test_finished_and_failed_lanes_force_no_eigh_on_the_others(count):
     assert info.n_iter[0] > 50 and together <= alone + 2  # the second lane's only check
 
 
-def test_a_vmapped_lasso_selects_over_no_store():
-    fit = jax.vmap(lambda lam: rlsjax.lasso_graph(X, lam=lam))
-    with rlsjax.strategy("accelerator"):
-        text = (
-            jax.jit(fit).trace(np.ones(7, np.float32)).lower(lowering_platforms=("cuda",)).as_text()
+def test_a_vmapped_lasso_selects_over_no_store(monkeypatch):
+    def operations_on_the_store():
+        """What makes an array of the store's size: for CUDA, and once compiled for this device."""
+        jax.clear_caches()
+        fit = jax.jit(jax.vmap(lambda lam: rlsjax.lasso_graph(X, lam=lam)))
+        with rlsjax.strategy("accelerator"):
+            traced = fit.trace(np.ones(7, np.float32))
+            text = traced.lower(lowering_platforms=("cuda",)).as_text()
+            compiled = traced.lower().compile().as_text()
+        shapes = {tuple(s.split("x")) for s in re.findall(r"tensor<([\dx]+)xf32>", text)}
+        store = max(shapes, key=lambda shape: np.prod(np.int64(shape)))
+        assert store[0] == "7" and len(store) == 5  # lanes, blocks, rows, sweeps, atoms
+        return (
+            set(re.findall(rf"stablehlo\.(\w+) .*<{'x'.join(store)}xf32>$", text, re.MULTILINE)),
+            set(re.findall(rf"= f32\[{','.join(store)}\]\S* ([\w-]+)\(", compiled)),
         )
-    store = [line for line in text.splitlines() if "7x4x12x16x12xf32" in line]
-    assert any("dynamic_update_slice" in line for line in store)
-    assert not any("select" in line or "scatter" in line for line in store)
+
+    lowered, compiled = operations_on_the_store()
+    assert "select" not in lowered and not compiled & {"select", "copy"}
+    assert compiled & {"dynamic-update-slice", "scatter"}  # one sweep is written in place
+
+    # With a loop condition for each lane, the same search does find the select.
+    monkeypatch.setattr("rlsjax._backend.pivoting.in_any_lane", lambda condition: condition)
+    lowered, compiled = operations_on_the_store()
+    jax.clear_caches()
+    assert "select" in lowered and "select" in compiled
 
 
 def test_only_one_module_calls_the_decompositions_that_hang_on_nan():

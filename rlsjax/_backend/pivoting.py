@@ -35,6 +35,20 @@ from rlsjax._backend.strategy import on_cpu
 BLOCK = 16  # sweeps applied by one product
 
 
+class Rules(NamedTuple):
+    """What a problem adds to the plain lasso.
+
+    Attributes:
+        positive: Whether weights must stay at least 0.
+        zero_penalties: Whether some μ may be 0.
+        border: (m,) a vector a, for which a·w must stay as it is at the start; or None.
+    """
+
+    positive: bool
+    zero_penalties: bool
+    border: Array | None
+
+
 class _Row(NamedTuple):
     weights: Array  # (m,)
     correlation: Array  # (m,)
@@ -64,12 +78,11 @@ def _step(
     mu: Array,
     limit: Array,
     budget: Array,
-    *,
-    positive: bool,
-    border: Array | None,
+    rules: Rules,
 ) -> tuple[_Row, Array, Array]:
     """Move along `column`; return the row, and the vector and weight of the sweep to store."""
     w, c, j = row.weights, row.correlation, row.turn
+    positive, zero_penalties, border = rules
     here, active = jnp.arange(len(w)) == j, row.active != 0
     leaving = j != row.entering
     # Curvature below its own rounding error is raised to that: a tiny ridge on this atom.
@@ -85,9 +98,10 @@ def _step(
         share = h[j] / jnp.sum(jnp.where(active, border * h, 0))
         direction = jnp.where(moves, column + share * h, h / h[j])
         curvature = jnp.where(moves, pivot + share * h[j], 1)
-    # A free atom that depends on the active ones, and misses only by rounding, has nothing to add.
-    futile = (mu[j] == 0) & (w[j] == 0) & (column[j] <= noise) & (jnp.abs(c[j]) <= 16 * noise)
-    going = row.live & (leaving | ~futile)
+    going = row.live
+    if zero_penalties:  # a dependent free atom that misses only by rounding has nothing to add
+        futile = (mu[j] == 0) & (w[j] == 0) & (column[j] <= noise) & (jnp.abs(c[j]) <= 16 * noise)
+        going &= leaving | ~futile
     length = jnp.where(going & ~leaving, (c[j] - mu[j] * sign) / curvature, 0)
 
     move = length * jnp.where(here, moves, jnp.where(active, -direction, 0))
@@ -135,8 +149,7 @@ def pivot_rows(
     *,
     capacity: int,
     batch: int,
-    positive: bool = False,
-    border: Array | None = None,
+    rules: Rules,
 ) -> tuple[Array, Array, Array]:
     """Pivot each row until it is optimal, or has used its `budget` or `capacity` of steps.
 
@@ -149,15 +162,14 @@ def pivot_rows(
         budget: (n,) steps allowed; 0 skips a row.
         capacity: Sweeps stored; a multiple of `BLOCK`.
         batch: Rows pivoted in lockstep.
-        positive: Whether weights must stay at least 0.
-        border: (m,) a vector a, for which a·w must stay as it is at the start.
+        rules: The constraints.
 
     Returns:
         The weights, each row's steps, and whether it was cut short.
     """
     n, m = weights.shape
     lanes = jax.vmap if batch > 1 else _single_lane
-    move = lanes(functools.partial(_step, positive=positive, border=border))
+    move = lanes(functools.partial(_step, rules=rules))
 
     def solve(sweeps: Array, rows: list[Array]) -> tuple[Array, tuple[Array, ...]]:
         w, c, mu, limit, budget = rows
@@ -177,9 +189,11 @@ def pivot_rows(
             return row, sweeps, lax.dynamic_update_slice(scales, scale[None, :, None], at), used + 1
 
         idle = jnp.zeros_like(w)
-        atom, violated = lanes(functools.partial(_worst, positive=positive))(w, c, idle, limit)
+        atom, violated = lanes(functools.partial(_worst, positive=rules.positive))(
+            w, c, idle, limit
+        )
         live = violated & (budget > 0)
-        h = None if border is None else idle
+        h = None if rules.border is None else idle
         row = _Row(w, c, idle, atom, atom, jnp.zeros_like(budget), live, jnp.zeros_like(live), h)
         start = (row, sweeps, jnp.zeros(sweeps.shape[:3], w.dtype), jnp.int32(0))
         # With a condition for each lane, a `vmap` would select over the whole store at every step.

@@ -13,10 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax._backend.arrays import on_host
 from rlsjax._backend.linalg import divide, epsilon
+from rlsjax.blocks.checks import is_traced
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.info import Code, Info, Status, flag
-from rlsjax.blocks.loop import Progress, Solver, fallback, iterate, lane_by_lane, repeat, when
+from rlsjax.blocks.loop import Progress, Solver, iterate, lane_by_lane, repeat, when
 from rlsjax.blocks.prox import shrink_entries
 from rlsjax.blocks.roles import (
     Checks,
@@ -91,9 +93,10 @@ def _pivot_round(problem: Problem, state: PivotState, budget: Array) -> PivotSta
     """
     live = (state.gap > problem.tol) & (budget > 0)
     W, pivots, cut = pivot(problem, state.W, state.correlation, state.objective, live * budget)
-    W = jnp.where(live[:, None], problem.feasible(W), state.W)
+    if problem.positive or problem.sum_to_one:  # only rounding has moved W outside them
+        W = jnp.where(live[:, None], problem.feasible(W), state.W)
     correlation, objective, gap = _certify(problem, W, live)
-    gap = jnp.where(live, gap, state.gap)
+    gap = jnp.where(live, gap, state.gap) if problem.zero_penalties else gap
     return PivotState(W, correlation, objective, gap, pivots, cut, state.n_iter + 1)
 
 
@@ -147,16 +150,26 @@ def _certify(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Array, A
             jnp.where(wanted, jnp.minimum(other, found[2]), found[2]),
         )
 
-    if problem.projects is not None:
+    if problem.zero_penalties:
         enough = problem.tol * objective
         wanted &= (gap > enough) & (jnp.max(miss, axis=1) ** 2 <= enough + eps**1.5)
-        branch = fallback if problem.plain else when
-        needed = problem.projects & wanted.any()
-        correlation, objective, gap = branch(needed, project, (correlation, objective, gap))
-    return correlation, objective, divide(jnp.clip(gap, 0, objective), objective)
+        correlation, objective, gap = when(wanted.any(), project, (correlation, objective, gap))
+    return correlation, objective, divide(jnp.maximum(gap, 0), objective)
 
 
-@entry(differentiable=True, defers=True, degenerate=STRANDED, too_large=_TOO_LARGE)
+def _see_zeros(arguments: dict[str, Any]) -> None:
+    """Pick the program from the settings that are not traced, so that the plain lasso stays small.
+
+    An `l2` of 0 becomes None, which leaves that term out. A penalty of 0 becomes an array, for
+    which the certificate of zero penalties is compiled.
+    """
+    for name in {"l2", "lam", "lams"} & set(arguments):
+        value = arguments[name]
+        if not is_traced(value) and value.ndim == (name == "lams") and not on_host(value).all():
+            arguments[name] = None if name == "l2" else value[..., None]
+
+
+@entry(differentiable=True, check=_see_zeros, degenerate=STRANDED, too_large=_TOO_LARGE)
 def lasso_code(
     X: Samples,
     dictionary: TrainingSamples,
@@ -180,6 +193,8 @@ def lasso_code(
     `info.error` is a relative duality gap: the row's objective is within that share of its minimum.
     Where penalties are zero or tiny, that is proved for a dictionary within rounding of the given
     one, and a row that pays no penalty and fits every feature to within rounding has error 0.
+    That proof is compiled for constraints, for an array of penalties and for a literal `lam=0`. If
+    a traced number may be 0 and there is no `l2`, pass it as `lam[None]`.
 
     Gradients are implicit, on the support, and exact wherever a small change keeps the support.
 
@@ -215,11 +230,11 @@ def lasso_code(
         H. Zou and T. Hastie, "Regularization and variable selection via the elastic net", Journal
         of the Royal Statistical Society, Series B 67(2), 301–320, 2005.
     """
-    options = _options(l2, positive, sum_to_one, mask)
+    options = _options(lam, l2, positive, sum_to_one, mask)
     return solve_lasso(X, dictionary, lam, method, tol, max_iter, init, history, **options)
 
 
-@entry(differentiable=True, defers=True, degenerate=STRANDED)
+@entry(differentiable=True, check=_see_zeros, degenerate=STRANDED)
 def lasso_graph(
     X: Samples,
     *,
@@ -264,11 +279,11 @@ def lasso_graph(
         applications", IEEE Transactions on Pattern Analysis and Machine Intelligence 35(11),
         2765–2781, 2013.
     """
-    options = _options(l2, positive, sum_to_one, mask, leave_out=True)
+    options = _options(lam, l2, positive, sum_to_one, mask, leave_out=True)
     return solve_lasso(X, X, lam, method, tol, max_iter, init, history, **options)
 
 
-@entry(defers=True, degenerate=STRANDED)
+@entry(check=_see_zeros, degenerate=STRANDED)
 def lasso_path(
     X: Samples,
     dictionary: TrainingSamples = None,
@@ -310,7 +325,7 @@ def lasso_path(
         models via coordinate descent", Journal of Statistical Software 33(1), 1–22, 2010.
     """
     D = X if dictionary is None else dictionary
-    options = _options(l2, positive, sum_to_one, mask, leave_out=dictionary is None)
+    options = _options(lams[0], l2, positive, sum_to_one, mask, leave_out=dictionary is None)
 
     def solve(start: Array, lam: Array) -> tuple[Array, Code]:
         code = solve_lasso(X, D, lam, method, tol, max_iter, start, **options)
@@ -319,7 +334,7 @@ def lasso_path(
     return lax.scan(solve, jnp.zeros((len(X), len(D)), X.dtype), lams)[1]
 
 
-@entry()
+@entry(check=_see_zeros)
 def lasso_solver(
     X: Samples,
     dictionary: TrainingSamples = None,
@@ -367,7 +382,7 @@ def lasso_solver(
         Trends in Machine Learning 3(1), 1–122, 2011.
     """
     D = X if dictionary is None else dictionary
-    options = _options(l2, positive, sum_to_one, mask, leave_out=dictionary is None)
+    options = _options(lam, l2, positive, sum_to_one, mask, leave_out=dictionary is None)
     problem = factored(pose(X, D, lam, method, tol, **options))
     return Solver(
         *(jax.tree_util.Partial(f, problem) for f in (lasso_init, lasso_step, lasso_result))
@@ -439,8 +454,9 @@ def solve_lasso(
         mask: (n,) True for the rows to code.
         atom_mask: (m,) True for the atoms that may be used. With `leave_out` it defaults to `mask`.
     """
-    options = _options(l2, positive, sum_to_one, mask, leave_out, zero_penalties)
-    problem = pose(X, D, lam, method, tol, atom_mask=atom_mask, **options)
+    options = _options(lam, l2, positive, sum_to_one, mask, leave_out)
+    options |= {"zero_penalties": zero_penalties, "atom_mask": atom_mask}
+    problem = pose(X, D, lam, method, tol, **options)
     drive = _drive_proximal if problem.method == "proximal" else _drive_pivots
 
     def solve(problem: Problem, init: Array | None, max_iter: Array) -> tuple[Array, Info]:
@@ -452,12 +468,12 @@ def solve_lasso(
 
 
 def _options(
+    lam: Array,
     l2: Array | None,
     positive: bool,
     sum_to_one: bool,
     mask: Array | None,
     leave_out: bool = False,
-    zero_penalties: bool = True,
 ) -> dict[str, Any]:
     return {
         "l2": l2,
@@ -465,7 +481,7 @@ def _options(
         "sum_to_one": sum_to_one,
         "mask": mask,
         "leave_out": leave_out,
-        "zero_penalties": zero_penalties,
+        "zero_penalties": jnp.ndim(lam) > 0 or positive or sum_to_one,
     }
 
 
@@ -503,7 +519,7 @@ def _drive_pivots(
 def _drive_proximal(
     problem: Problem, start: Array | None, max_iter: Array, history: int
 ) -> tuple[Array, Info]:
-    """Certify after every twenty iterations. A row that has passed keeps its weights and its gap."""
+    """Certify after every twenty iterations. A row that has passed keeps its weights and gap."""
     state, energy = _first_state(problem, start), problem.lengths[:, 0] ** 2
 
     def advance(carry: tuple[ProximalState, Array], left: Array) -> tuple[Any, Progress]:

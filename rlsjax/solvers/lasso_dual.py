@@ -29,7 +29,7 @@ class _Search(NamedTuple):
 
 
 def projected_gap(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """Correlations, objectives, and the duality gaps of the `wanted` rows; infinite if none is found.
+    """Correlations, objectives, and the `wanted` rows' duality gaps; infinite if none is found.
 
     The squared penalty counts as m more features, in which atom j has √κⱼ and the sample has 0.
     """

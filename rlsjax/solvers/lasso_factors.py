@@ -6,10 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from rlsjax._backend.branches import fallback
 from rlsjax._backend.eigen import svd
 from rlsjax._backend.linalg import add_diagonal, divide, epsilon, gram
-from rlsjax._backend.pivoting import pivot_rows, store_size
+from rlsjax._backend.pivoting import Rules, pivot_rows, store_size
 from rlsjax.solvers.lasso_problem import Problem
 
 
@@ -52,11 +51,9 @@ def _spectrum(problem: Problem) -> Spectrum:
     U, sigma, Vt = svd(problem.D)
     atoms, squares = U * sigma[None, :], sigma[None, :] ** 2
     least = problem.mu.min(axis=1, keepdims=True)
-    rho = jnp.where(least > 0, jnp.clip(10 * least, 1e-6, 1), 0.03)
-    if (
-        not problem.plain
-    ):  # constraints and uneven penalties hold weights at zero however small μ is
-        rho = jnp.maximum(rho, 0.03)
+    # Constraints and uneven penalties hold weights at zero however small the least μ is.
+    plain = not (problem.zero_penalties or problem.positive or problem.sum_to_one)
+    rho = jnp.clip(10 * least, 1e-6 if plain else 0.03, 1)
     if problem.kappa is not None:
         rho = jnp.maximum(rho, jnp.sqrt(problem.kappa.min()) / 2)
     normal = None
@@ -81,41 +78,30 @@ def correlate(problem: Problem, W: Array) -> tuple[Array, Array]:
 def pivot(
     problem: Problem, W: Array, correlation: Array, objective: Array, budget: Array
 ) -> tuple[Array, Array, Array]:
-    """`pivot_rows` on this problem: the weights, each row's pivots, and whether it was cut short."""
+    """`pivot_rows` on this problem: the weights, each row's pivots, and if it was cut short."""
     D, mu, kappa, G = problem.D, problem.mu, problem.kappa, problem.factors.G
-    m, rank = len(D), min(D.shape)
-    # An unpenalised atom's correlation shrinks with the residual, and so must what is overlooked.
-    noise = jnp.where(mu > 0, 1 / 4, 8 * jnp.sqrt(objective)[:, None]) * epsilon(W)
-    slack = 1e-3 * jnp.minimum(problem.tol, 1e-3) * mu + noise
+    m, noise = len(D), jnp.asarray(epsilon(W) / 4, W.dtype)
+    if problem.zero_penalties:  # there, correlations shrink with the residual, and so does noise
+        noise *= jnp.where(mu > 0, 1, 32 * jnp.sqrt(objective)[:, None])
 
     def gram_row(j: Array) -> Array:
         if G is not None:
             return G[j]
         return D @ D[j] + (0 if kappa is None else jnp.where(jnp.arange(m) == j, kappa[0], 0))
 
-    def run(W: Array, budget: Array, support: int) -> tuple[Array, Array, Array]:
-        capacity, batch = store_size(W, support, rank, problem.method == "batched")
-        return pivot_rows(
-            gram_row,
-            W,
-            problem.slopes(W, correlation),
-            mu,
-            slack,
-            budget,
-            capacity=capacity,
-            batch=batch,
-            positive=problem.positive,
-            border=D[:, -1] if problem.sum_to_one else None,
-        )
-
-    if kappa is None or rank == m:
-        return run(W, budget, rank)
-
-    # Only the squared penalty lets a support outgrow the rank. Such rows get a larger store.
-    def go_on(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        W, pivots, cut = run(found[0], jnp.where(outgrown, budget, 0), m)
-        return W, pivots + found[1], cut | found[2]
-
-    outgrown = problem.squared & (budget > 0) & (jnp.sum(jnp.abs(W) > 0, axis=1) > rank)
-    found = run(W, jnp.where(outgrown, 0, budget), rank)
-    return fallback(problem.squared & outgrown.any(), go_on, found)
+    # Only the squared penalty lets a support outgrow the rank.
+    rank = min(D.shape)
+    capacity, batch = store_size(W, rank if kappa is None else m, rank, problem.method == "batched")
+    return pivot_rows(
+        gram_row,
+        W,
+        problem.slopes(W, correlation),
+        mu,
+        1e-3 * jnp.minimum(problem.tol, 1e-3) * mu + noise,
+        budget,
+        capacity=capacity,
+        batch=batch,
+        rules=Rules(
+            problem.positive, problem.zero_penalties, D[:, -1] if problem.sum_to_one else None
+        ),
+    )

@@ -30,34 +30,30 @@ class Problem:
         D: (m, d) atoms.
         mu: (n, m) the penalties μ, which are `BARRED` where an atom may not be used.
         kappa: (1, m) the penalties κ, or None if there is no such term.
-        squared: Whether κ is above 0.
         lengths: (n, 1) what the samples were divided by.
         atom_scales: (1, m) what the atoms were multiplied by.
         stranded: (n,) the rows that must sum to one and may use no atom.
         tol: The relative duality gap to reach.
-        projects: Whether the certificate may use `projected_gap`; None leaves that code out.
         factors: What the method works out once from the above.
         method: "pivot", "batched" or "proximal".
         positive: Whether w ≥ 0.
         sum_to_one: Whether the last feature is a constraint.
-        plain: Whether there is one λ for all and no constraint.
+        zero_penalties: Whether the program has the code that zero penalties need.
     """
 
     X: Array
     D: Array
     mu: Array
     kappa: Array | None
-    squared: Array
     lengths: Array
     atom_scales: Array
     stranded: Array
     tol: Array
-    projects: Array | None
     factors: Any
     method: str = dataclasses.field(metadata={"static": True})
     positive: bool = dataclasses.field(metadata={"static": True})
     sum_to_one: bool = dataclasses.field(metadata={"static": True})
-    plain: bool = dataclasses.field(metadata={"static": True})
+    zero_penalties: bool = dataclasses.field(metadata={"static": True})
 
     @property
     def units(self) -> Array:
@@ -74,7 +70,7 @@ class Problem:
         return residual @ self.D.T - shrunk, jnp.sum(residual**2, 1) + jnp.sum(shrunk * W, 1)
 
     def multiplier(self, W: Array, correlation: Array) -> Array:
-        """(n, 1) the constraint's multiplier ν that best fits cⱼ − νaⱼ = μⱼ sign(wⱼ) on the support.
+        """(n, 1) the multiplier ν that best fits cⱼ − νaⱼ = μⱼ sign(wⱼ) on the support.
 
         Here a is the atoms' last feature.
         """
@@ -136,8 +132,6 @@ def pose(
     n, m, lam = len(X), len(D), jnp.asarray(lam, X.dtype)
     if leave_out and atom_mask is None:
         atom_mask = mask
-    plain = lam.ndim == 0 and not (positive or sum_to_one)
-    projects = (lam == 0 if plain else jnp.bool_(True)) if zero_penalties else None
     lam = as_penalties(lam, n, m, atom_mask)
     allowed = lam != jnp.inf
     lam = jnp.where(allowed, lam, 0)
@@ -163,15 +157,13 @@ def pose(
         D=D * scales.T,
         mu=jnp.where(allowed, mu, BARRED),
         kappa=None if l2 is None else l2 * scales * scales,
-        squared=jnp.asarray(l2 is not None and l2 > 0),
         lengths=lengths,
         atom_scales=scales,
         stranded=stranded,
         tol=default_tol(tol, X, 1e-3, 1e-6),
-        projects=projects,
         factors=None,
         method=method,
         positive=positive,
         sum_to_one=sum_to_one,
-        plain=plain,
+        zero_penalties=zero_penalties,
     )

@@ -1,4 +1,4 @@
-"""How lasso codes respond to a small change: their derivative, and their sensitivity to rounding."""
+"""How lasso codes respond to a small change: their derivative, and sensitivity to rounding."""
 
 import functools
 from collections.abc import Callable

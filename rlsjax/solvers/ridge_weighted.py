@@ -43,7 +43,7 @@ def weighted_codes(
     G, last = gram(D), jnp.eye(1, D.shape[1], D.shape[1] - 1, dtype=D.dtype)
 
     def system(lam: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """The atoms and penalties, in which an unused atom is idle; M's factor, error and verdict."""
+        """The atoms (zero if unused), their penalties, M's factor, its error, and if too coarse."""
         used = (lam < jnp.inf) & (jnp.diagonal(G) > 0)
         lam = jnp.where(used | jnp.isnan(lam), lam, 1)
         M = add_diagonal(jnp.where(used[:, None] & used[None, :], G, 0), lam[None, :])

@@ -1,8 +1,13 @@
+import functools
+
+import cvxpy as cp
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 
-from rlsjax import ConvergenceWarning, lasso_code, lasso_graph, lasso_path
+from rlsjax import ConvergenceWarning, Status, lasso_code, lasso_graph, lasso_path
+from rlsjax.solvers.lasso import lasso_solver
 from tests import reference
 from tests.strategies import (
     TALL,
@@ -134,3 +139,147 @@ def test_coherent_images(real, dtype, name, lam, copies):
     excess = 1 - reference.lasso_lower_bound(X, D, W, lam) / objective
     assert excess.max() <= by_precision(dtype, 1e-3, 1e-6)
     assert np.all(excess <= info.error + by_precision(dtype, 1e-5, 1e-11))  # it never understates
+
+
+CONSTRAINTS = [(False, False), (True, False), (False, True), (True, True)]
+
+
+def full_objective(X, D, W, lam, l2):
+    W = np.asarray(W, float)
+    penalties = np.where(W == 0, 0, lam) * np.abs(W) + l2 * W**2
+    return np.sum((X - W @ D) ** 2, axis=1) + penalties.sum(axis=1)
+
+
+def full_optimum(X, D, lam, l2, positive, sum_to_one):
+    X, D = np.split(np.linalg.qr(np.vstack([X, D]).T, mode="r").T, [len(X)])
+    W, barred = cp.Variable(lam.shape), np.isinf(lam)
+    cost = cp.sum(cp.multiply(np.where(barred, 0, lam), cp.abs(W))) + l2 * cp.sum_squares(W)
+    rules = [cp.multiply(barred, W) == 0, *[W >= 0] * positive, *[W.sum(1) == 1] * sum_to_one]
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(X - W @ D) + cost), rules)
+    problem.solve(solver="CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+    return full_objective(X, D, np.where(barred, 0, W.value), lam, l2)
+
+
+def assert_feasible_and_within_the_gap(code, X, D, lam, l2, positive, sum_to_one, optimum):
+    W, eps = np.asarray(code.weights, float), np.finfo(code.weights.dtype).eps
+    assert not W[np.isinf(lam)].any() and not (positive and W.min() < 0)
+    assert not sum_to_one or np.all(np.abs(W.sum(axis=1) - 1) <= 8 * eps * np.abs(W).sum(axis=1))
+    objective = full_objective(X, D, W, lam, l2)
+    allowed = (np.asarray(code.info.error) + 100 * eps) * objective + 1e-9  # cvxpy's own accuracy
+    assert np.all(objective - optimum <= allowed)
+
+
+def penalties_of_every_kind(X, D):
+    """Rows in turn have one penalty, none, locality weights, and a mix of 0, 0.01 and infinity."""
+    distances = np.sum((X[:, None] - D[None]) ** 2, axis=2)
+    mixed = np.random.default_rng(0).choice([0, 0.01, np.inf], distances.shape, p=[0.1, 0.5, 0.4])
+    return np.choose(np.arange(len(X))[:, None] % 4, [0.01, 0, 0.1 * distances, mixed])
+
+
+@functools.cache
+def traced_code(**static):
+    """One program for every `l2`, 0 included."""
+    return jax.jit(functools.partial(lasso_code, **static))
+
+
+@pytest.mark.parametrize(("positive", "sum_to_one"), CONSTRAINTS)
+def test_every_combination_of_options_is_within_its_gap_of_cvxpy_on_faces(
+    real, positive, sum_to_one
+):
+    faces = np.float32(reference.unit_rows(real.dataset("ORL")[0])).astype(float)
+    X, D = faces[1:80:10], faces[:80:2]
+    lam, solve = (
+        penalties_of_every_kind(X, D),
+        traced_code(positive=positive, sum_to_one=sum_to_one),
+    )
+    for l2 in (0.0, 0.01):
+        case = X, D, lam, l2, positive, sum_to_one
+        optimum = full_optimum(*case)
+        for dtype in (np.float32, np.float64):
+            with jax.enable_x64(dtype == np.float64):
+                code, early = (
+                    jax.device_get(solve(dtype(X), dtype(D), lam=lam, l2=l2, max_iter=limit))
+                    for limit in (1000, 3)
+                )
+            assert code.info.converged.all() and not early.info.converged.all()
+            assert_feasible_and_within_the_gap(code, *case, optimum)
+            assert_feasible_and_within_the_gap(early, *case, optimum)
+
+
+@pytest.mark.parametrize(
+    ("method", "positive", "sum_to_one"),
+    [("pivot", True, False), ("batched", False, True), ("proximal", True, True)],
+)
+def test_options_on_an_overcomplete_dictionary_with_duplicates_zeros_and_exact_fits(
+    method, positive, sum_to_one
+):
+    rng = np.random.default_rng(0)
+    X, D = (np.float32(matrix(rng, (n, 6), 3)).astype(float) for n in (8, 70))
+    D[1], D[2], X[0], X[1] = D[0], 0, 0, D[5]
+    lam = penalties_of_every_kind(X, D)
+    solve = traced_code(method=method, positive=positive, sum_to_one=sum_to_one)
+    for l2 in (0.0, 0.1):  # with l2, supports outgrow the rank
+        code, case = solve(X, D, lam=lam, l2=l2), (X, D, lam, l2, positive, sum_to_one)
+        assert code.info.converged.all()
+        assert_feasible_and_within_the_gap(code, *case, full_optimum(*case))
+
+
+def test_without_a_penalty_float32_certifies_least_squares_only_where_it_finds_them():
+    rng = np.random.default_rng(0)
+    X, D = np.float32(matrix(rng, WIDE)), np.float32(matrix(rng, WIDE))
+    assert_close(lasso_code(X, D, lam=0).weights, reference.ridge_code(X, D, 0), 1e-4)
+    X[:, 0] = D[:, 0] = 1e5  # now every correlation is next to zero long before the minimum
+    with pytest.warns(ConvergenceWarning):
+        assert not lasso_code(X, D, lam=0).info.converged.any()
+
+
+def test_masked_rows_take_no_part_and_a_row_without_atoms_cannot_sum_to_one():
+    X, mask = matrix(np.random.default_rng(0), WIDE), np.arange(12) % 4 != 0
+    lam = np.full((12, 12), 0.05)
+    X[~mask], lam[1, mask] = np.nan, np.inf
+    with pytest.warns(ConvergenceWarning, match="cannot sum to one"):
+        W, info = lasso_graph(X, lam=lam, sum_to_one=True, mask=mask)
+    assert info.status.tolist() == [0, Status.DEGENERATE, *[0] * 10]
+    assert not W[:, ~mask].any() and not W[~mask].any() and not W[1].any()
+    assert_close(W.sum(axis=1), mask & (np.arange(12) != 1), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "positive", "sum_to_one"), [(TALL, False, True), (WIDE, True, False)]
+)
+def test_gradients_of_the_options_match_central_differences(x64, shape, positive, sum_to_one):
+    rng = np.random.default_rng(0)
+    lam = rng.choice([0.01, 0.05, np.inf], (4, shape[0]), p=[0.4, 0.4, 0.2])
+    point = matrix(rng, shape)[:4], matrix(rng, shape), lam, np.float64(0.2)
+    probe = rng.normal(size=lam.shape)
+
+    @jax.jit
+    @functools.partial(jax.value_and_grad, argnums=(0, 1, 2, 3))
+    def loss(X, D, lam, l2):
+        code = lasso_code(X, D, lam=lam, l2=l2, positive=positive, sum_to_one=sum_to_one, tol=1e-10)
+        return (probe * code.weights).sum()
+
+    for i, gradient in enumerate(loss(*point)[1]):
+        step = 1e-7 * rng.normal(size=gradient.shape)
+        up, down = (loss(*point[:i], point[i] + s, *point[i + 1 :])[0] for s in (step, -step))
+        assert_close(np.sum(gradient * step), (up - down) / 2, 1e-5)
+
+
+@pytest.mark.parametrize(("method", "steps"), [("pivot", 2), ("proximal", 40)])
+def test_steps_add_up_and_are_those_of_the_one_call_function(method, steps):
+    X, settings = matrix(np.random.default_rng(0), WIDE), {"lam": 0.05, "method": method}
+    solver = lasso_solver(X, **settings)
+
+    @jax.jit
+    def run(state, count):
+        return jax.lax.fori_loop(0, count, lambda _, state: solver.step(state), state)
+
+    state = run(solver.init(), steps)
+    for whole, parts in zip(state, run(run(solver.init(), 1), steps - 1), strict=True):
+        np.testing.assert_array_equal(whole, parts)
+    stepped = jax.jit(solver.result)(state)
+    limit = {"max_iter": steps, "tol": 0} if method == "proximal" else {}
+    direct = jax.jit(functools.partial(lasso_graph, **settings, **limit))(X)
+    assert_close(stepped.weights, direct.weights, 1e-5)
+    np.testing.assert_allclose(stepped.info.error, direct.info.error, atol=1e-4)
+    assert np.all(stepped.info.n_iter == steps)
