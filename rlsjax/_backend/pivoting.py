@@ -101,7 +101,8 @@ def _step(
     going = row.live
     if zero_penalties:  # a dependent free atom that misses only by rounding has nothing to add
         futile = (mu[j] == 0) & (w[j] == 0) & (column[j] <= noise) & (jnp.abs(c[j]) <= 16 * noise)
-        going &= leaving | ~futile
+        saving = jnp.abs(jnp.sum(column * row.active * mu))  # of the penalties that it replaces
+        going &= leaving | ~futile | (2 * saving > jnp.abs(c[j]))
     length = jnp.where(going & ~leaving, (c[j] - mu[j] * sign) / curvature, 0)
 
     move = length * jnp.where(here, moves, jnp.where(active, -direction, 0))

@@ -36,7 +36,9 @@ def projected_gap(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Arr
     X, D, eps = problem.X, problem.D, epsilon(W)
     residual, (correlation, loss) = X - W @ D, problem.correlate(W)
     objective = loss + 2 * jnp.sum(problem.mu * jnp.abs(W), axis=1)
-    (low, high), d = problem.optimal_slopes(W), D.shape[1]
+    # Slopes are counted from their present values, beside which the changes would be rounded away.
+    present, d = problem.slopes(W, correlation), D.shape[1]
+    low, high = (bound - present for bound in problem.optimal_slopes(W))
     size = jnp.sqrt(1 + jnp.sum(W * W, axis=1))  # the residual's rounding is ε times this
 
     dual = jnp.abs(residual)
@@ -68,7 +70,7 @@ def projected_gap(problem: Problem, W: Array, wanted: Array) -> tuple[Array, Arr
         return _Search(move, slopes, gradient, direction, live, search.steps + 1)
 
     still, limit = jnp.zeros((len(W), d + len(D)), W.dtype), min(4 * min(D.shape) + 20, 1000)
-    start = _Search(still, problem.slopes(W, correlation), still, still, wanted, jnp.int32(0))
+    start = _Search(still, jnp.zeros_like(W), still, still, wanted, jnp.int32(0))
     move, slopes, *_ = lax.while_loop(lambda s: s.live.any() & (s.steps < limit), step, start)
     gap = (row_norms(move) + eps * size) ** 2
     gap += 2 * jnp.sum((jnp.abs(missed(slopes)) + rounding) * jnp.abs(W), axis=1)
