@@ -90,7 +90,7 @@ def _step(
     pivot = jnp.where(leaving, column[j] - 2, jnp.maximum(column[j], noise))
     sign = jnp.sign(jnp.where(w[j] != 0, w[j], c[j]))
     sign = jnp.ones_like(sign) if positive else sign
-    direction, curvature, h, moves = column, pivot, row.border, True
+    direction, curvature, h, moves = column, pivot, row.border, jnp.bool_(True)
     if h is not None and border is not None:
         # With no active atom to make up for it, this one cannot move: only the multiplier does.
         moves = active.any()

@@ -114,7 +114,8 @@ def sensitivity(
         mask: (n,) True for the rows that were coded.
         atom_mask: (m,) True for the atoms that they could use.
     """
-    X, D, W, lam = lax.stop_gradient((X, D, W, as_penalties(jnp.asarray(lam), *W.shape, atom_mask)))
+    lam = as_penalties(jnp.asarray(lam), len(X), len(D), atom_mask)
+    X, D, W, lam = lax.stop_gradient((X, D, W, lam))
     rows, atoms = among_atoms(X, D, atom_mask) if sum_to_one else (X, D)
     lengths = row_norms(atoms)[None, :]
     rounding = 2 * epsilon(X) * (row_norms(rows)[:, None] + jnp.abs(W) @ lengths.T) * lengths
