@@ -7,6 +7,7 @@ from rlsjax.blocks.info import Code, ConvergenceWarning, History, Info, Status
 from rlsjax.blocks.kernels import KernelMap
 from rlsjax.blocks.loop import Solver
 from rlsjax.blocks.ranking import Selection
+from rlsjax.blocks.reweighting import L2pState
 from rlsjax.blocks.scaling import Scaling
 from rlsjax.classify import (
     Classification,
@@ -34,7 +35,14 @@ from rlsjax.projection.rlsge import fit_embedding
 from rlsjax.projection.spp import fit_spp
 from rlsjax.projection.srcdp import fit_srcdp
 from rlsjax.projection.udp import fit_udp
-from rlsjax.selection.ggefs import PreparedGGEFS, fit_ggefs, prepare_ggefs, solve_ggefs
+from rlsjax.selection.ggefs import (
+    GGEFSState,
+    PreparedGGEFS,
+    fit_ggefs,
+    ggefs_solver,
+    prepare_ggefs,
+    solve_ggefs,
+)
 from rlsjax.selection.gloss import fit_gloss
 from rlsjax.selection.mcfs import fit_mcfs
 from rlsjax.selection.ndfs import fit_ndfs
@@ -42,9 +50,24 @@ from rlsjax.selection.nonnegative import fit_ggefs_nonnegative
 from rlsjax.selection.rfs import fit_rfs
 from rlsjax.selection.simple import fit_laplacian_score, fit_random, fit_variance
 from rlsjax.selection.udfs import fit_udfs
-from rlsjax.solvers.l2p import l2p_regression
-from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path
-from rlsjax.solvers.lrsp import Graph, LandmarkGraph, lrr_graph, lrsp_graph, lrsp_path
+from rlsjax.solvers.l2p import l2p_regression, l2p_solver
+from rlsjax.solvers.lasso import (
+    PivotState,
+    ProximalState,
+    lasso_code,
+    lasso_graph,
+    lasso_path,
+    lasso_solver,
+)
+from rlsjax.solvers.lrsp import (
+    Graph,
+    LandmarkGraph,
+    LRSPState,
+    lrr_graph,
+    lrsp_graph,
+    lrsp_path,
+    lrsp_solver,
+)
 from rlsjax.solvers.ridge import ridge_code, ridge_graph
 from rlsjax.sweeps import Stored, read_sweep, sweep
 from rlsjax.tuning.frequency import selection_frequency
@@ -56,14 +79,19 @@ __all__ = [
     "Code",
     "Concentration",
     "ConvergenceWarning",
+    "GGEFSState",
     "Graph",
     "History",
     "Info",
     "KernelMap",
+    "L2pState",
+    "LRSPState",
     "LandmarkGraph",
+    "PivotState",
     "PreparedGGEFS",
     "PreparedRLSDP",
     "Projection",
+    "ProximalState",
     "Scaling",
     "Selection",
     "Solver",
@@ -97,16 +125,20 @@ __all__ = [
     "fit_udfs",
     "fit_udp",
     "fit_variance",
+    "ggefs_solver",
     "kernel_ridge_classify",
     "kmeans",
     "l2p_regression",
+    "l2p_solver",
     "lasso_code",
     "lasso_graph",
     "lasso_path",
+    "lasso_solver",
     "load_model",
     "lrr_graph",
     "lrsp_graph",
     "lrsp_path",
+    "lrsp_solver",
     "memory_limit",
     "neighbor_graph",
     "nmi",

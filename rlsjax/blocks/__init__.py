@@ -1,9 +1,9 @@
 """The public parts from which every method is built. docs/extending.md shows how to use them."""
 
 from rlsjax.blocks.advice import FLAT
-from rlsjax.blocks.checks import at_most, check_shape
+from rlsjax.blocks.checks import at_most
 from rlsjax.blocks.classes import Classes, encode, one_hot, same_class, tile_by_class
-from rlsjax.blocks.descent import ahead, descend, nonnegative_start
+from rlsjax.blocks.descent import ahead, descend, nonnegative_start, repeated_columns
 from rlsjax.blocks.embedding import (
     Projection,
     component_count,
@@ -20,11 +20,13 @@ from rlsjax.blocks.graphs import (
     Structure,
     affinity,
     heat_edges,
+    smooth_vectors,
     spectral_embedding,
     structure_matrix,
 )
 from rlsjax.blocks.info import (
     Code,
+    History,
     Info,
     Status,
     closed_form,
@@ -57,7 +59,7 @@ from rlsjax.blocks.linalg import (
     typical,
 )
 from rlsjax.blocks.loop import Progress, Solver, block_rows, iterate, map_rows, repeat, spoil, when
-from rlsjax.blocks.masks import keep, keep_pairs, kept_count, kept_mean, shuffled
+from rlsjax.blocks.masks import keep, keep_pairs, kept_count, kept_mean, kept_rows, shuffled
 from rlsjax.blocks.neighbours import closest, closest_centred, nearest, rounding, squared_distances
 from rlsjax.blocks.prox import shrink_entries, shrink_rows, shrink_singular_values
 from rlsjax.blocks.ranking import (
@@ -66,8 +68,21 @@ from rlsjax.blocks.ranking import (
     Selection,
     check_components,
     common_scale,
+    estimated_rank,
+    fix_signs,
     rank_features,
     rank_scores,
+)
+from rlsjax.blocks.reweighting import (
+    L2pState,
+    Regression,
+    conclude,
+    first_state,
+    inverse_weights,
+    l2p_penalty,
+    record_step,
+    reweight,
+    weighted_ridge,
 )
 from rlsjax.blocks.roles import (
     Adjacency,
@@ -82,8 +97,8 @@ from rlsjax.blocks.roles import (
     NeighbourCount,
     NonNegative,
     Number,
-    Path,
     Penalties,
+    PenaltyPath,
     Positive,
     PositiveShare,
     RowCount,
@@ -96,6 +111,7 @@ from rlsjax.blocks.roles import (
     TrainingLabels,
     TrainingMask,
     TrainingSamples,
+    Whole,
 )
 from rlsjax.blocks.scaling import (
     Normalize,
@@ -136,22 +152,25 @@ __all__ = [
     "Edges",
     "Exponent",
     "Frame",
+    "History",
     "Info",
     "Kernel",
     "KernelMap",
+    "L2pState",
     "Labels",
     "Mask",
     "NeighbourCount",
     "NonNegative",
     "Normalize",
     "Number",
-    "Path",
     "Penalties",
+    "PenaltyPath",
     "Positive",
     "PositiveShare",
     "Progress",
     "Projection",
     "Rank",
+    "Regression",
     "RowCount",
     "Samples",
     "Scaled",
@@ -169,6 +188,7 @@ __all__ = [
     "TrainingLabels",
     "TrainingMask",
     "TrainingSamples",
+    "Whole",
     "add_diagonal",
     "affinity",
     "ahead",
@@ -181,7 +201,6 @@ __all__ = [
     "block_rows",
     "centre",
     "check_components",
-    "check_shape",
     "check_size",
     "cholesky",
     "closed_form",
@@ -190,6 +209,7 @@ __all__ = [
     "column_norms",
     "common_scale",
     "component_count",
+    "conclude",
     "descend",
     "divide",
     "eigh",
@@ -198,10 +218,13 @@ __all__ = [
     "encode",
     "entry",
     "epsilon",
+    "estimated_rank",
     "exact",
+    "first_state",
     "fit_kernel",
     "fit_kernel_map",
     "fit_scaling",
+    "fix_signs",
     "flag",
     "forward",
     "frame_of",
@@ -212,12 +235,15 @@ __all__ = [
     "inner_point",
     "inverse_peak",
     "inverse_rms",
+    "inverse_weights",
     "iterate",
     "keep",
     "keep_pairs",
     "kept_count",
     "kept_mean",
+    "kept_rows",
     "kernel_values",
+    "l2p_penalty",
     "leading_directions",
     "make_frame",
     "map_rows",
@@ -230,7 +256,10 @@ __all__ = [
     "psd_factor",
     "rank_features",
     "rank_scores",
+    "record_step",
     "repeat",
+    "repeated_columns",
+    "reweight",
     "ridge_factors",
     "ridge_solve",
     "root",
@@ -243,6 +272,7 @@ __all__ = [
     "shrink_singular_values",
     "shuffled",
     "significant",
+    "smooth_vectors",
     "spectral_embedding",
     "spoil",
     "squared_distances",
@@ -255,6 +285,7 @@ __all__ = [
     "unit_rows",
     "unless_empty",
     "varies",
+    "weighted_ridge",
     "when",
     "whitening_gain",
     "within_factor",

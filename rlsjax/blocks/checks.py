@@ -119,10 +119,10 @@ def as_static(name: str, value: Any, role: Static) -> Any:
     """A static argument that its role allows."""
     if isinstance(role, Whole):
         return as_count(name, value)
-    if role.choices and (is_traced(value) or np.ndim(value) or value not in role.choices):
-        raise ValueError(f"{name} must be static and one of {role.choices}; got {value!r}.")
     if is_traced(value):
         raise ValueError(f"{name} is static, so it cannot be traced or swept.")
+    if role.choices and (np.ndim(value) or value not in role.choices):
+        raise ValueError(f"{name} must be one of {role.choices}; got {value!r}.")
     return value.item() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
 
 

@@ -47,7 +47,8 @@ def entry(
         min_classes: The fewest classes that its labels may hold.
         degenerate: The warning's words on what a degenerate result means here, and what to do.
         too_large: What to do if the job does not fit in memory.
-        check: Given the converted arguments by name, raises `ValueError` if they do not suit.
+        check: Given the converted arguments by name, raises `ValueError` if they do not suit. It
+            may also replace some.
         defers: Whether NaN from any `fallback` in the body is sure to reach the result. A direct
             call then compiles those branches only when its data needs them.
         stepped: Whether this is a `Solver`'s `result`, whose caller chooses the number of steps.

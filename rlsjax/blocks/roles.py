@@ -122,7 +122,7 @@ Positive: TypeAlias = Annotated[
 Share: TypeAlias = Annotated[Any, Setting(lambda v: (v >= 0) & (v <= 1), "in [0, 1]")]
 PositiveShare: TypeAlias = Annotated[Any, Setting(lambda v: (v > 0) & (v <= 1), "in (0, 1]")]
 Exponent: TypeAlias = Annotated[Any, Setting(lambda v: (v > 0) & (v <= 2), "in (0, 2]")]
-Path: TypeAlias = Annotated[Any, Setting(_non_negative, _AT_LEAST_0, (1,))]
+PenaltyPath: TypeAlias = Annotated[Any, Setting(_non_negative, _AT_LEAST_0, (1,))]
 Penalties: TypeAlias = Annotated[Any, Setting(lambda v: v >= 0, "at least 0", (0, 1, 2))]
 StepLimit: TypeAlias = Annotated[Any, Steps(_non_negative, _AT_LEAST_0)]
 

@@ -93,10 +93,12 @@ def on_lasso_graph(
     sum_to_one: bool = False,
 ) -> Projection:
     """`project` of the lasso graph. It has not converged if codes as good give another result."""
-    Z = frame.Z
+    Z, mask = frame.Z, frame.mask
 
     def code(lam: Array) -> tuple[Array, Info]:
-        return solve_lasso(Z, Z, lam, tol=tol, max_iter=max_iter, leave_out=True)  # AFFINE
+        return solve_lasso(
+            Z, Z, lam, tol=tol, max_iter=max_iter, sum_to_one=sum_to_one, leave_out=True, mask=mask
+        )
 
     def change(penalties: Array) -> Array:
         pair = model, project(code(penalties)[0])
@@ -106,5 +108,5 @@ def on_lasso_graph(
 
     W, coding = code(lam)
     model = project(W)
-    doubt = sensitivity(Z, Z, W, lam, change)
+    doubt = sensitivity(Z, Z, W, lam, change, sum_to_one=sum_to_one, mask=mask, atom_mask=mask)
     return model._replace(info=supported(unless_empty(W, coding), model.info, doubt))

@@ -1,21 +1,30 @@
 """Ridge, lasso, LRSP and l2,p, with the forms of them that a method calls inside its own body."""
 
 from rlsjax.solvers.factored import RidgeGraph
-from rlsjax.solvers.l2p import l2p_regression, reweight
-from rlsjax.solvers.lasso import lasso_code, lasso_graph, lasso_path, sensitivity, solve_lasso
-from rlsjax.solvers.lrsp import lrr_graph, lrsp_graph, lrsp_path
+from rlsjax.solvers.l2p import l2p_regression, l2p_solver
+from rlsjax.solvers.lasso import (
+    lasso_code,
+    lasso_graph,
+    lasso_path,
+    lasso_solver,
+    sensitivity,
+    solve_lasso,
+)
+from rlsjax.solvers.lrsp import lrr_graph, lrsp_graph, lrsp_path, lrsp_solver
 from rlsjax.solvers.ridge import ridge_code, ridge_graph, ridge_operator
 
 __all__ = [
     "RidgeGraph",
     "l2p_regression",
+    "l2p_solver",
     "lasso_code",
     "lasso_graph",
     "lasso_path",
+    "lasso_solver",
     "lrr_graph",
     "lrsp_graph",
     "lrsp_path",
-    "reweight",
+    "lrsp_solver",
     "ridge_code",
     "ridge_graph",
     "ridge_operator",

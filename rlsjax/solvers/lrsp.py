@@ -23,7 +23,16 @@ from rlsjax.blocks.info import Info, Status, exact, flag
 from rlsjax.blocks.loop import Progress, Solver, iterate, lane_by_lane, repeat, when
 from rlsjax.blocks.masks import shuffled
 from rlsjax.blocks.prox import Thresholding, shrink_entries, shrink_rows, shrink_singular_values
-from rlsjax.blocks.roles import Checks, Mask, NonNegative, Path, RowCount, Samples, Start, StepLimit
+from rlsjax.blocks.roles import (
+    Checks,
+    Mask,
+    NonNegative,
+    PenaltyPath,
+    RowCount,
+    Samples,
+    Start,
+    StepLimit,
+)
 from rlsjax.solvers import lrsp_pace as pacing
 from rlsjax.solvers.lrsp_gap import Bounds, cheap_bounds, refined
 from rlsjax.solvers.lrsp_problem import Penalties, Problem, pose, solve_for_V
@@ -195,7 +204,7 @@ def lrr_graph(
 def lrsp_path(
     X: Samples,
     *,
-    lams: Path,
+    lams: PenaltyPath,
     gamma: NonNegative = 3,
     method: Thresholding = "auto",
     tol: NonNegative = 1e-3,

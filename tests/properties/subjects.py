@@ -60,6 +60,8 @@ def lasso(fn, graph, **options):
 
     def excess(a, b, example):
         X, D = np.float64(example.X if graph else example.new), np.float64(example.X)
+        if options.get("sum_to_one"):  # or the rounding of the sum would multiply the offset
+            X, D = X - np.median(D, axis=0), D - np.median(D, axis=0)
         ours, least = (reference.lasso_objective(X, D, W, b[1]) for W in (a[0], b[0]))
         return np.max((ours - least) / np.maximum(ours, 1e-300))
 
@@ -213,7 +215,16 @@ def descent(fn):
         info = fn(X, y, **offered, history=500).info
         return info, info.history.objective[info.history.n_checks - 1]
 
-    return Subject(call, relative)
+    def distance(a, b, example):
+        sigma = np.linalg.svd(example.X - example.X.mean(axis=0, dtype=float), compute_uv=False)
+        if fn in FROM_PCA and sigma[1] < 1e-7 * sigma[0]:
+            return 0  # its second starting direction is rounding
+        return 0 if fn is rlsjax.fit_udfs and has_near_ties(example.X) else relative(a, b)
+
+    return Subject(call, distance)
+
+
+FROM_PCA = (rlsjax.fit_udfs, rlsjax.fit_ggefs_nonnegative)
 
 
 def ggefs_in_halves(X, y, n_components):
@@ -277,6 +288,10 @@ SUBJECTS = {
     "ridge_graph-cg": ridge(rlsjax.ridge_graph, True, method="cg", max_iter=500),
     "lasso_code": lasso(rlsjax.lasso_code, False),
     "lasso_code-proximal": lasso(rlsjax.lasso_code, False, method="proximal", max_iter=1000),
+    "lasso_code-positive": lasso(rlsjax.lasso_code, False, positive=True),
+    "lasso_graph-affine": lasso(rlsjax.lasso_graph, True, sum_to_one=True),
+    "ridge_code-affine": ridge(rlsjax.ridge_code, False, sum_to_one=True),
+    "ridge_graph-affine": ridge(rlsjax.ridge_graph, True, sum_to_one=True),
     "lasso_graph": lasso(rlsjax.lasso_graph, True),
     "lasso_path": lasso(rlsjax.lasso_path, False),
     "lrsp_graph": low_rank(rlsjax.lrsp_graph, 3),
