@@ -1,4 +1,4 @@
-"""Derivatives with respect to data and settings, against central differences."""
+"""Derivatives against central differences, where the contract suite's tall data does not reach."""
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,15 @@ def rlsdp(X, s):
     return rlsjax.transform(model, jnp.cos(X))
 
 
+def ridge_scores(X, s):
+    return rlsjax.ridge_classify(jnp.cos(X), X, np.arange(len(X)) % 3, lam=s).residuals
+
+
 CASES = {
-    "ridge_code": (lambda X, s: rlsjax.ridge_code(X[:4], X[4:], lam=s).weights, TALL),
     "ridge_graph": (lambda X, s: rlsjax.ridge_graph(X, lam=s).weights, WIDE),
     "cg": (lambda X, s: rlsjax.ridge_graph(X, lam=s, method="cg").weights, WIDE),
-    "lasso_code": (lambda X, s: rlsjax.lasso_code(X[:4], X[4:], lam=9 * s).weights, TALL),
     "lasso_graph": (lambda X, s: rlsjax.lasso_graph(X, lam=50 * s).weights, WIDE),
+    "ridge_classify": (ridge_scores, WIDE),
     "rlsdp_wide": (rlsdp, WIDE),
     "rlsdp_tall": (rlsdp, TALL),
 }
