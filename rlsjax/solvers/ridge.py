@@ -185,7 +185,7 @@ def _with_options(
         X, D = (among_atoms if cg_settings else with_constant)(X, D, atom_mask)
 
     if cg_settings:
-        W, info = conjugate_gradients(keep(X, mask), D, finite, feasible, *cg_settings)
+        W, info = conjugate_gradients(keep(X, mask), D, lam, feasible, *cg_settings)
     else:
         shared = len(lam) == 1
         lam = jnp.broadcast_to(lam, (1, m)) if shared else jnp.where(allowed, lam, jnp.inf)

@@ -31,11 +31,11 @@ def conjugate_gradients(
     in fact larger. Leaving atoms out only raises it, so rows with the same penalties share a probe.
     """
     tol, n, m = lax.stop_gradient(default_tol(tol, X, 1e-3, 1e-8)), len(X), len(D)
+    count, allowed = len(lam), feasible.allowed
+    own = lax.stop_gradient(lam if count == 1 else jnp.where(allowed, lam, jnp.inf))
+    floor, probed = own.min(axis=1), jnp.broadcast_to(own != jnp.inf, (count, m))
+    allowed, lam = jnp.vstack([allowed, probed]), jnp.where(lam == jnp.inf, 0, lam)
     rows, atoms, penalties = lax.stop_gradient((X, D, lam))
-    count, allowed = len(penalties), feasible.allowed
-    probed = allowed if count == n else allowed.any(axis=0, keepdims=True)
-    floor = jnp.broadcast_to(penalties, (count, m)).min(axis=1, where=probed, initial=jnp.inf)
-    allowed = jnp.vstack([allowed, probed])
     restrict = feasible._replace(allowed=allowed).restrict
     with_probes = penalties if count == 1 else jnp.vstack([penalties, penalties])
 
@@ -46,7 +46,10 @@ def conjugate_gradients(
         """The changes to `centre`, at which the objective is `energy`."""
         rhs, start = jnp.vstack([rhs, probes((count, m), X)]), jnp.pad(start, ((0, count), (0, 0)))
         size, rhs = row_norms(jnp.where(allowed, rhs, 0)), restrict(rhs)
-        rounding, idle = epsilon(X) * size / 4, row_norms(rhs) == 0
+        rounding, idle = (
+            epsilon(X) * size / 4,
+            (row_norms(rhs) if feasible.sum_to_one else size) == 0,
+        )
 
         def step(state: _State) -> _State:
             W, residual, direction = state
@@ -83,7 +86,7 @@ def conjugate_gradients(
         state, info = iterate(
             advance, (start, residual, residual), tol=tol, max_iter=max_iter, history=history
         )
-        return restrict(state[0])[:n], info
+        return (restrict(state[0]) if feasible.sum_to_one else state[0])[:n], info
 
     zeros = jnp.zeros((n, m), X.dtype)
 
@@ -95,6 +98,7 @@ def conjugate_gradients(
     check_shape("init", init, (n, m))
     centre = feasible.centre(zeros)
     left = rows - centre @ atoms if feasible.sum_to_one else rows
-    energy = jnp.sum(left * left) + jnp.sum(penalties * centre**2)
-    change, info = run(left @ atoms.T - penalties * centre, init, centre, energy)
+    shrunk = penalties * centre if feasible.sum_to_one else zeros
+    energy = jnp.sum(left * left) + jnp.sum(shrunk * centre)
+    change, info = run(left @ atoms.T - shrunk, init, centre, energy)
     return Code(feasible.as_minimum(centre + change, X, D, lam, solve), info)
