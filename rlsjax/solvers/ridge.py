@@ -178,7 +178,7 @@ def _with_options(
     """Any penalties and constraint: by conjugate gradients, or without their settings directly."""
     n, m, atom_mask = len(X), len(D), mask if leave_out else None
     lam = as_penalties(lam, n, m, atom_mask)
-    allowed = jnp.broadcast_to(lam != jnp.inf, (n, m))
+    allowed = jnp.broadcast_to(lam != jnp.inf, (len(lam) if mask is None else n, m))
     allowed = keep(allowed & ~jnp.eye(n, dtype=bool) if leave_out else allowed, mask)
     feasible, finite = Feasible(allowed, sum_to_one), jnp.where(lam == jnp.inf, 0, lam)
     if sum_to_one:

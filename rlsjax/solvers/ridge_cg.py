@@ -34,7 +34,8 @@ def conjugate_gradients(
     count, allowed = len(lam), feasible.allowed
     own = lax.stop_gradient(lam if count == 1 else jnp.where(allowed, lam, jnp.inf))
     floor, probed = own.min(axis=1), jnp.broadcast_to(own != jnp.inf, (count, m))
-    allowed, lam = jnp.vstack([allowed, probed]), jnp.where(lam == jnp.inf, 0, lam)
+    allowed = allowed if len(allowed) < n else jnp.vstack([allowed, probed])
+    lam = jnp.where(lam == jnp.inf, 0, lam)
     rows, atoms, penalties = lax.stop_gradient((X, D, lam))
     restrict = feasible._replace(allowed=allowed).restrict
     with_probes = penalties if count == 1 else jnp.vstack([penalties, penalties])

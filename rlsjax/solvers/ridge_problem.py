@@ -13,7 +13,7 @@ class Feasible(NamedTuple):
     """Each row's weights are `centre` plus a change that `restrict` leaves as it is.
 
     Attributes:
-        allowed: (n, m) the atoms that each row may use.
+        allowed: (n, m) the atoms that each row may use, or (1, m) if they are the same for all.
         sum_to_one: Whether the weights sum to 1, so that changes sum to 0.
     """
 
@@ -29,7 +29,7 @@ class Feasible(NamedTuple):
         """The shortest feasible weights: equal shares under `sum_to_one`, else zeros."""
         if not self.sum_to_one:
             return jnp.zeros_like(like)
-        shares = self.allowed.astype(like.dtype)
+        shares = jnp.broadcast_to(self.allowed, like.shape).astype(like.dtype)
         return divide(shares, shares.sum(axis=1, keepdims=True))
 
     def as_minimum(
