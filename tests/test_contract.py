@@ -66,6 +66,8 @@ class Case:
             if isinstance(roles[key], Setting)
             and (p.default is p.empty or isinstance(p.default, int | float))
         }
+        if method == "proximal":  # its weights are only as close as its gap
+            self.settings["tol"] = np.float64(2e-5)
         if name == "lrr_graph":  # at the default its noise is zero, and only rounding to compare
             self.settings["lam"] = np.float64(0.3)
         self.roles = roles_of(self.prepare or self.function)

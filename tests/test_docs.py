@@ -56,7 +56,9 @@ def test_links_lead_somewhere():
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
             if anchor:
                 titles = re.findall(r"(?m)^#+ (.*)", (page.parent / link).read_text("utf-8"))
-                slugs = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                slugs = [
+                    re.sub(r"\(\.\..*?\)|[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+                ]
                 assert anchor in slugs, f"{page.name} links to {link}#{anchor}"
 
 

@@ -173,7 +173,7 @@ def spanning_fits():
     """RLSDP's eigenvalues: directly, in a sweep, and where one device has room for half only."""
     for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
         X, y = (halves(array, kind) for array in CLUSTERS)
-        with unittest.mock.patch.object(memory, "device_memory", lambda: 3 * CLUSTERS[0].nbytes):
+        with unittest.mock.patch.object(memory, "device_memory", lambda: 8 * CLUSTERS[0].nbytes):
             yield fit_rlsdp(X, y).eigenvalues
             with pytest.raises(ValueError, match="GiB"):
                 fit_rlsdp(*CLUSTERS)

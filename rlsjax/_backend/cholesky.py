@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from rlsjax._backend.branches import materialised
 from rlsjax._backend.linalg import epsilon, extremes, probes, rough_norm
 from rlsjax._backend.strategy import on_cpu
 
@@ -39,7 +40,7 @@ def whitener(G: Array) -> tuple[Array, Array]:
     """U = L⁻ᵀ, so that UᵀGU = I and G⁻¹ = UUᵀ, and its `gram_error`. Not differentiable."""
     G = lax.stop_gradient(G)
     by_halves = on_cpu() and 4 * _LEAF < len(G) <= 32 * _LEAF
-    U = _whiten_by_halves(G) if by_halves else invert(cholesky(G))
+    U = _whiten_by_halves(materialised(lambda: G, G[0, 0])) if by_halves else invert(cholesky(G))
     return U, gram_error(G, U @ (scaled_probes(G).T @ U).T)
 
 

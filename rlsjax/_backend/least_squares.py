@@ -59,6 +59,13 @@ def qr_factors(A: Array, lam: Array) -> Factors:
     return Factors(invert(R.T), Q)
 
 
+def _pivoted_whitener(A: Array, lam: Array) -> Array:
+    """The U of `qr_factors` but for signs. Long columns go first, to keep an outlier to itself."""
+    order = jnp.argsort(-jnp.abs(A).max(axis=0))
+    U = qr_factors(A[:, order], lam[order]).U[jnp.argsort(order)]
+    return jnp.linalg.qr(U[::-1].T, mode="r").T[::-1, ::-1]  # triangular again, with the same UUᵀ
+
+
 def measured(
     solve: Callable[[Array], T], outcome: Callable[[T], Any], like: Array
 ) -> tuple[T, Array]:
@@ -70,8 +77,10 @@ def measured(
     first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in range(2))
 
     def difference(a: Array, b: Array) -> Array:
-        lengths = row_norms(a)  # each row counts by its own length, unless that is next to nothing
-        return jnp.sqrt(jnp.mean(divide(row_norms(a - b), lengths + 1e-2 * lengths.mean()) ** 2))
+        lengths, misses = row_norms(a), row_norms(a - b)
+        # Each row counts by its own length, unless that is next to nothing; and all as a whole.
+        by_row = jnp.sqrt(jnp.mean(divide(misses, lengths + 1e-2 * lengths.mean()) ** 2))
+        return jnp.maximum(by_row, divide(rough_norm(misses), rough_norm(lengths)))
 
     errors = jax.tree.leaves(jax.tree.map(difference, outcome(first), outcome(second)))
     return first, 2 * jnp.stack(errors).max() + 4 * epsilon(like)
@@ -102,8 +111,10 @@ def ridge_factors(
         error *= jnp.maximum(jnp.sqrt((high + fixed_lam) / (fixed_lam - low)) / 10, 1)
 
     def by_qr(c: Array) -> Factors:
+        if not with_q:
+            return Factors(c * _pivoted_whitener(c * fixed, c * c * penalty), None)
         U, Q = qr_factors(c * fixed, c * c * penalty)
-        return Factors(c * U, Q if with_q else None)
+        return Factors(c * U, Q)
 
     fast = Factors(U, times_upper(fixed, U) if with_q else None), error
     coarse = too_coarse(G, gain * error)
@@ -119,14 +130,16 @@ def ridge_solve(
     That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y.
     """
     given, (A, Y, lam) = (A, Y, lam), lax.stop_gradient((A, Y, lam))
-    G = add_diagonal(gram(A if by_samples else A.T), lam)
+    products = gram(A if by_samples else A.T)
+    G = add_diagonal(products, lam)
     L, k = cholesky(G), Y.shape[1]
     solved = backward(L, forward(L, jnp.hstack([Y if by_samples else A.T @ Y, scaled_probes(G)])))
-    error = gram_error(G, solved[:, k:])
+    W, probed = solved[:, :k], solved[:, k:]
+    error = gram_error(G, probed)
     if by_samples:  # Aᵀ damps G's weakest directions, such as the one that centring leaves
-        size, solved = rough_norm(jnp.sqrt(jnp.diagonal(G))[:, None] * solved[:, :k]), A.T @ solved
-        damped = size * divide(rough_norm(solved[:, k:]), rough_norm(solved[:, :k]))
-        error = jnp.maximum(2 * epsilon(G) * damped, error / 30)
+        size, W = rough_norm(jnp.sqrt(jnp.diagonal(G))[:, None] * W), A.T @ W
+        damping = divide(jnp.abs(jnp.vdot(probed, products @ probed)), jnp.vdot(W, W))
+        error = jnp.maximum(2 * epsilon(G) * size * jnp.sqrt(damping), error / 30)
 
     def by_qr(c: Array) -> Array:
         Q, R = stacked_qr(c * (A.T if by_samples else A), c * c * lam)
@@ -135,7 +148,7 @@ def ridge_solve(
     def outcome(W: Array) -> Any:
         return (W.ravel(), (A @ W).ravel()) if queries is None else queries @ W
 
-    fast = solved[:, :k], error
+    fast = W, error
     W, error = fallback(too_coarse(G, error), lambda _: measured(by_qr, outcome, A), fast)
     return _as_solution_of(*given, W), error
 

@@ -108,7 +108,8 @@ def _called_by(equation: Any) -> list[Any]:
 def reserve(needed: float, job: str, way_out: str) -> None:
     """Raise `ValueError` if this many bytes exceed one device's memory."""
     if needed > (available := _limit.value or device_memory()):
+        digits = 1 + max(0, math.ceil(math.log10(2**30 / available)))
         raise ValueError(
-            f"{job} needs about {needed / 2**30:,.1f} GiB of memory and the device has "
-            f"{available / 2**30:,.1f} GiB: {way_out}. rlsjax.memory_limit overrides this check."
+            f"{job} needs about {needed / 2**30:,.{digits}f} GiB of memory and the device has "
+            f"{available / 2**30:,.{digits}f} GiB: {way_out}. rlsjax.memory_limit overrides this check."
         )

@@ -64,11 +64,15 @@ def closest_centred(A: Array, B: Array, raw: tuple[Array, Array, Array] | None =
     """
     X, rows, unit = raw or (A, B, jnp.ones((), A.dtype))
     lower = squared_distances(A, B, rounding(A))
-    index = jnp.argmin(lower, axis=1).astype(jnp.int32)
-    best = jnp.arange(len(B))[None, :] == index[:, None]
-    least = jnp.take_along_axis(lower, index[:, None], axis=1)[:, 0]
-    upper = least + 3 * rounding(A) * (jnp.sum(A * A, axis=1) + jnp.sum(B * B, axis=1)[index])
-    unsure = jnp.where(best, jnp.inf, lower).min(axis=1) < upper
+    # The nearest row is within the least bound plus its rounding, and so is not much longer.
+    upper = lower.min(axis=1) * (1 + 7 * rounding(A)) + 10 * rounding(A) * jnp.sum(A * A, axis=1)
+    # One sum both counts the rows within that, and names the row if there is only one.
+    names = len(B) + jnp.arange(len(B), dtype=jnp.float32)
+    total = jnp.where(lower <= upper[:, None], names[None, :], 0).sum(axis=1)
+    index, unsure = (
+        jnp.maximum(total - len(B), 0).astype(jnp.int32),
+        total >= min(2 * len(B), 2**24),
+    )
 
     def search(i: Array) -> tuple[Array]:
         return (_decide(X[i][None], rows[None], unit, jnp.bool_(True), 1)[0][0, 0],)

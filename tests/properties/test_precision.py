@@ -89,7 +89,7 @@ def test_ridge_converges_where_qr_does_and_its_error_is_honest(name, shape, seed
     single, exact = (solve(*map(t, data), t(ours.outcome[1])) for t in (np.float32, np.float64))
     misses, lengths = (np.linalg.norm(W, axis=1) for W in (single - exact, exact))
     by_row = np.sqrt(np.mean((misses / (lengths + 1e-2 * lengths.mean())) ** 2))  # as ours is
-    assert ours.converged or by_row > 5e-4, example.story
+    assert ours.converged or max(by_row, relative(single, exact)) > 5e-4, example.story
     assert not ours.converged or relative(ours.outcome[0], exact) <= 5 * ours.error + 1e-5
 
 
