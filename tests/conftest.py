@@ -1,14 +1,18 @@
 """Every test runs with x64 really off unless it asks for `x64` or `dtype`."""
 
+import gc
 import importlib.metadata
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spinning BLAS threads starve parallel workers
 # The suite's time is compile time, so unless asked it takes the quickest code generator there is.
 if not os.environ.get("RLSJAX_OPTIMISED"):
+    flags = "--xla_cpu_parallel_codegen_split_count=1"
     if importlib.metadata.version("jaxlib").startswith("0.9."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 import hypothesis
 import jax
@@ -17,6 +21,7 @@ import pytest
 
 from experiments import data
 
+gc.set_threshold(200_000, 50, 100)  # tracing makes millions of objects that live on
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded",

@@ -97,9 +97,15 @@ def stepped(solver):
 CASES = [(name,) for name in FUNCTIONS] + VARIANTS
 
 
-@pytest.fixture(params=CASES, ids="-".join)
-def case(request):
-    return Case(*request.param)
+@pytest.fixture(params=CASES, ids="-".join, scope="module")
+def which(request):
+    """This scope runs a function's tests in a row, so that they share its compiled programs."""
+    return request.param
+
+
+@pytest.fixture
+def case(which):
+    return Case(*which)
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
@@ -231,11 +237,10 @@ def test_a_masked_call_equals_the_call_on_the_kept_rows(case):
             assert_same(a, b)
 
 
-@pytest.mark.parametrize(
-    "case", [c for c in CASES if Case(*c).differentiable], indirect=True, ids="-".join
-)
-def test_gradients_match_central_differences_under_vmap(x64, case):
+@pytest.mark.parametrize("name", [c for c in CASES if Case(*c).differentiable], ids="-".join)
+def test_gradients_match_central_differences_under_vmap(x64, name):
     """Along one direction in the data, and one in the settings."""
+    case = Case(*name)
     rng, h = np.random.default_rng(0), 1e-6
     exact = {"tol": 1e-13} if "tol" in roles_of(case.function) else {}
     settings = {k: v + 0.05 for k, v in case.settings.items() if k not in ("tol", "max_iter")}

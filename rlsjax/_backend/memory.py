@@ -111,5 +111,5 @@ def reserve(needed: float, job: str, way_out: str) -> None:
         digits = 1 + max(0, math.ceil(math.log10(2**30 / available)))
         raise ValueError(
             f"{job} needs about {needed / 2**30:,.{digits}f} GiB of memory and the device has "
-            f"{available / 2**30:,.{digits}f} GiB: {way_out}. rlsjax.memory_limit overrides this check."
+            f"{available / 2**30:,.{digits}f} GiB: {way_out}. rlsjax.memory_limit overrides this."
         )
