@@ -135,3 +135,19 @@ def test_estimators_do_not_ask_a_tpu_for_float64(monkeypatch):
     model = estimators.PCA().fit(Z)
     assert model.components_.dtype == np.float32 and model.transform(Z).dtype == np.float64
     assert estimators.RidgeClassifier().fit(Z, y).decision_function(Z).dtype == np.float32
+
+
+ON_ONE_CORE = """
+import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax, numpy as np, rlsjax
+X = np.random.default_rng(0).normal(size=(8, 48, 8))
+graphs = jax.jit(jax.vmap(lambda X: rlsjax.lrsp_graph(X, max_iter=10).info.n_iter))
+print(sum(int(graphs(X).sum()) for _ in range(20)))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pins a process to one core")
+def test_lanes_do_not_hang_a_process_that_has_one_core():
+    command = [sys.executable, "-c", ON_ONE_CORE]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert run.stdout == "1600\n", run.stderr

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax._backend.branches import fallback, spoil
+from rlsjax._backend.lanes import lane_by_lane
 from rlsjax._backend.linalg import (
     column_norms,
     divide,
@@ -84,8 +85,13 @@ def _root_tangent(primals: Any, tangents: Any) -> Any:
 def svd(A: Array) -> tuple[Array, Array, Array]:
     """The thin singular value decomposition U, σ, Vᵀ."""
     factor = inverse_peak(A)
-    U, sigma, Vt = _guarded(lambda A: tuple(jnp.linalg.svd(A, full_matrices=False)), A * factor)
+    # jaxlib 0.9's batched SVD waits for threads of its own pool, for ever if there is one core.
+    U, sigma, Vt = _guarded(functools.partial(lane_by_lane, _thin_svd), A * factor)
     return U, divide(sigma, factor), Vt
+
+
+def _thin_svd(A: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.svd(A, full_matrices=False))
 
 
 def significant(values: Array) -> Array:
