@@ -140,9 +140,10 @@ def test_estimators_do_not_ask_a_tpu_for_float64(monkeypatch):
 ON_ONE_CORE = """
 import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import jax, numpy as np, rlsjax
-X = np.random.default_rng(0).normal(size=(8, 48, 8))
-graphs = jax.jit(jax.vmap(lambda X: rlsjax.lrsp_graph(X, max_iter=10).info.n_iter))
-print(sum(int(graphs(X).sum()) for _ in range(20)))
+X = np.random.default_rng(0).normal(size=(48, 8))
+options = {"n_features": 2, "n_components": 2, "n_subsamples": 2}
+often = jax.jit(lambda X: rlsjax.selection_frequency(X, **options))
+print(sum(float(often(X).scores.sum()) for _ in range(20)))
 """
 
 
@@ -150,4 +151,4 @@ print(sum(int(graphs(X).sum()) for _ in range(20)))
 def test_lanes_do_not_hang_a_process_that_has_one_core():
     command = [sys.executable, "-c", ON_ONE_CORE]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert run.stdout == "1600\n", run.stderr
+    assert run.stdout == "40.0\n", run.stderr
