@@ -164,7 +164,9 @@ def _whiten(compact: Scatter, noise: Array, ridge: Array, n: int) -> tuple[Array
         U = directions.T * divide(1, jnp.where(null, 0, sigma))[None, :]
         N = stacked_qr(directions[::-1].T, 0 * ridge)[0] * null[None, ::-1]
         U -= N @ (N.T @ U)
-        return U, from_noise(U) + epsilon(F) * jnp.abs(size.T * U).max(), null.any()
+        # A direction that only just counts as rounding may be real, and then it matters.
+        doubt = jnp.where(null & (4 * sigma > floor), 0.1, 0).max().astype(F.dtype)
+        return U, from_noise(U) + epsilon(F) * jnp.abs(size.T * U).max() + doubt, null.any()
 
     U, error = whitener(G)
     fast = U, error + from_noise(U), jnp.bool_(False)

@@ -11,7 +11,7 @@ from jax import Array
 
 from rlsjax._backend.branches import when
 from rlsjax._backend.eigen import rising_eigh
-from rlsjax._backend.linalg import divide, gram, root, row_norms
+from rlsjax._backend.linalg import divide, epsilon, gram, root, rough_norm, row_norms
 from rlsjax.blocks.prox import shrink_entries, shrink_rows
 from rlsjax.solvers.lrsp_problem import Problem
 
@@ -54,7 +54,9 @@ def cheap_bounds(problem: Problem, S: Array, Y: Array, A: Array) -> Bounds:
     lower = jnp.maximum(feasible.sum(), 0)
     lower = when((gamma < 1) & jnp.isfinite(lower), by_spectral_norm, lower)
     rest = lam * row_norms(X - S @ D).sum() + gamma * jnp.abs(S).sum()
-    return Bounds(lower, rest, jnp.maximum(jnp.sum(A * S), 0))
+    # The caller's X differs from this rotated one by rounding, and so do the residuals of S.
+    rounding = lam * epsilon(X) / 2 * problem.sigma[0] * rough_norm(S, 1).sum()
+    return Bounds(lower - rounding, rest, jnp.maximum(jnp.sum(A * S), 0))
 
 
 def refined(bounds: Bounds, S: Array) -> Bounds:

@@ -202,6 +202,9 @@ def selector(fn, **options):
         varying = example.X[:, np.ptp(example.X, axis=0) > 0]
         if fn in SPARSE and np.unique(varying, axis=1).shape != varying.shape:
             return 0  # which of two equal columns survives is arbitrary
+        alike = np.abs(np.corrcoef(np.float64(varying.T)) - np.eye(varying.shape[1])).max()
+        if fn is rlsjax.selection_frequency and alike > 1 - 1e-6:
+            return 0  # and so is which of two with equal scores makes the list
         return 0 if fn is rlsjax.fit_mcfs and has_near_ties(example.X) else relative(a, b)
 
     return Subject(call, distance, 5e-2)
