@@ -10,6 +10,7 @@ from rlsjax.blocks.embedding import (
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.frame import make_frame
 from rlsjax.blocks.graphs import Edges
+from rlsjax.blocks.info import imprecise
 from rlsjax.blocks.roles import (
     ClassCount,
     Count,
@@ -61,4 +62,9 @@ def fit_udp(
     index, squares = frame.nearest(X, normalize, n_neighbors)
     mutual = Edges(index, jnp.ones_like(squares)).mutual()
     local = Edges(index, mutual.astype(X.dtype) / 2)  # each such pair is listed twice
-    return embed(frame, Z, scatter(local.differences(Z)), k, shrinkage)
+    S = scatter(local.differences(Z))
+    # Beside a far outlier, which is nobody's mutual neighbour, the others can merge in rounding.
+    merged = (mutual & (squares > 0)).any() & (
+        jnp.trace(S.matrix) < 100 * frame.noise @ frame.noise
+    )
+    return embed(frame, Z, S, k, shrinkage, [imprecise(merged.astype(X.dtype))])

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import rlsjax
+from rlsjax.blocks.scaling import prefers_rows
 from tests import reference
 from tests.properties.raw import CLASSES
 
@@ -132,6 +133,15 @@ def cuts_a_tie(X, k):
     return sigma[k - 1] - sigma[k] < 1e-5 * sigma[k]
 
 
+def as_scaled(X, options):
+    X = np.float64(X)
+    if options.get("normalize", "auto") is None:
+        return X
+    if jax.jit(prefers_rows)(X):
+        return reference.unit_rows(X)
+    return (X - X[0]) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+
+
 ON_NEIGHBOURS = (rlsjax.fit_lpp, rlsjax.fit_npe, rlsjax.fit_udp, rlsjax.fit_mfa)
 
 
@@ -147,11 +157,7 @@ def projection(fn, **options):
     def distance(a, b, example):
         if options.get("shrinkage") == 0 and has_rounding_for_a_direction(example.X):
             return 0  # float64 would fit that rounding, as if it were one more feature
-        if (
-            options.get("normalize", "") is None
-            and fn in ON_NEIGHBOURS
-            and has_near_ties(example.X)
-        ):
+        if fn in ON_NEIGHBOURS and has_near_ties(as_scaled(example.X, options)):
             return 0
         if "n_pca" in options and cuts_a_tie(example.X, options["n_pca"]):
             return 0
@@ -222,6 +228,8 @@ def descent(fn):
         sigma = np.linalg.svd(example.X - example.X.mean(axis=0, dtype=float), compute_uv=False)
         if fn in FROM_PCA and sigma[1] < 1e-7 * sigma[0]:
             return 0  # its second starting direction is rounding
+        if fn is rlsjax.fit_ggefs_nonnegative:
+            return 1 - b / a  # it creeps over plateaus, and float64 may stop on an earlier one
         return 0 if fn is rlsjax.fit_udfs and has_near_ties(example.X) else relative(a, b)
 
     return Subject(call, distance)
