@@ -60,14 +60,16 @@ def _eigh_tangent(primals: Any, tangents: Any) -> Any:
 
 
 @jax.custom_jvp
-def root_and_inverse(K: Array) -> tuple[Array, Array]:
+def root_and_inverse(K: Array, noise: Array) -> tuple[Array, Array]:
     """F = V√Λ with FFᵀ = K but for rounding, and the transpose of its pseudo-inverse.
 
+    Eigenvalues within the `noise` of K's entries, or the rounding of the largest, count as zero.
     Any rotation of F's columns would do as well. The derivative takes the one that is smooth even
     where eigenvalues tie, so it is right for whatever does not depend on that choice.
     """
     values, vectors = eigh(K)
-    lengths = jnp.where(values > 2 * epsilon(K) * values[0], root(values), 0)[None, :]
+    floor = jnp.maximum(2 * epsilon(K) * values[0], noise)
+    lengths = jnp.where(values > floor, root(values), 0)[None, :]
     return vectors * lengths, vectors * divide(1, lengths)
 
 

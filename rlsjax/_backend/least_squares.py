@@ -20,6 +20,7 @@ from rlsjax._backend.cholesky import (
     whitener,
 )
 from rlsjax._backend.linalg import (
+    SPLIT_FROM,
     add_diagonal,
     divide,
     epsilon,
@@ -60,10 +61,12 @@ def qr_factors(A: Array, lam: Array) -> Factors:
 
 
 def _pivoted_whitener(A: Array, lam: Array) -> Array:
-    """The U of `qr_factors` but for signs. Long columns go first, to keep an outlier to itself."""
+    """A U with the UUᵀ of `qr_factors`. Long columns go first, to keep an outlier to itself."""
     order = jnp.argsort(-jnp.abs(A).max(axis=0))
     U = qr_factors(A[:, order], lam[order]).U[jnp.argsort(order)]
-    return jnp.linalg.qr(U[::-1].T, mode="r").T[::-1, ::-1]  # triangular again, with the same UUᵀ
+    if len(U) < SPLIT_FROM:
+        return U
+    return jnp.linalg.qr(U[::-1].T, mode="r").T[::-1, ::-1]  # `upper_gram` needs it triangular
 
 
 def measured(
@@ -83,7 +86,7 @@ def measured(
         return jnp.maximum(by_row, divide(rough_norm(misses), rough_norm(lengths)))
 
     errors = jax.tree.leaves(jax.tree.map(difference, outcome(first), outcome(second)))
-    return first, 2 * jnp.stack(errors).max() + 4 * epsilon(like)
+    return first, 2 * jnp.stack(errors).max() + 64 * epsilon(like)
 
 
 def ridge_factors(

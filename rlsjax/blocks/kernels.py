@@ -3,10 +3,10 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rlsjax._backend.eigen import root_and_inverse
-from rlsjax._backend.linalg import divide, epsilon, typical
+from rlsjax._backend.linalg import divide, epsilon, root, row_norms, typical
 from rlsjax.blocks.info import Info, imprecise
 from rlsjax.blocks.masks import keep, keep_pairs, kept_count
 from rlsjax.blocks.neighbours import squared_distances
@@ -74,5 +74,12 @@ def fit_kernel_map(
 ) -> tuple[Array, KernelMap, Info]:
     """Features F (n, n) with FFᵀ = K but for rounding, the map for new samples, and the report."""
     K, fitted, info = fit_kernel(X, kernel, width, degree, normalize, mask)
-    features, whitening = root_and_inverse(K)
+    # The first feature is the one along the samples' mean. In a wide kernel it dwarfs the others,
+    # which would be lost in its rounding if they were found together.
+    mean = keep(jnp.ones_like(K[:, :1]), mask)
+    mean *= divide(1, root(mean.T @ K @ mean))
+    first, noise = K @ mean, lax.stop_gradient(epsilon(K) * row_norms(K).max())
+    rest, inverse = (A[:, :-1] for A in root_and_inverse(K - first * first.T, noise))
+    features = jnp.hstack([first, rest])
+    whitening = jnp.hstack([mean, inverse - mean * (first.T @ inverse)])
     return features, fitted._replace(whitening=keep(whitening, mask)), info

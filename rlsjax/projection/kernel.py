@@ -1,12 +1,13 @@
 """Kernel projections: the linear fits, run on explicit kernel features."""
 
+import jax.numpy as jnp
 from jax import Array
 
 from rlsjax.blocks.embedding import Projection
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.info import Info, imprecise, merge
 from rlsjax.blocks.kernels import Kernel, KernelMap, fit_kernel_map
-from rlsjax.blocks.linalg import epsilon, row_norms
+from rlsjax.blocks.linalg import column_norms, epsilon, row_norms
 from rlsjax.blocks.masks import kept_count
 from rlsjax.blocks.roles import (
     ClassCount,
@@ -113,7 +114,7 @@ def fit_kernel_lda(
         normalize=None,
         mask=mask,
     )
-    return _whitened_through(fitted, model, features, info)
+    return _whitened_through(fitted, model, features, info, mask)
 
 
 @entry(differentiable=True, min_classes=2, defers=True)
@@ -160,14 +161,16 @@ def fit_kernel_rlsdp(
         normalize=None,
         mask=mask,
     )
-    return _whitened_through(fitted, model, features, info)
+    return _whitened_through(fitted, model, features, info, mask)
 
 
 def _whitened_through(
-    kernel: KernelMap, model: Projection, features: Array, info: Info
+    kernel: KernelMap, model: Projection, features: Array, info: Info, mask: Array | None
 ) -> Projection:
     """The model on kernel features. Its scatters hold the kernel's rounding in every direction."""
-    largest = (features[:, 0] ** 2).sum()
+    energy, n = column_norms(features) ** 2, kept_count(features, mask)
+    noise = epsilon(features) * jnp.maximum(energy[1], energy[0] / n**0.5)
+    lost = jnp.count_nonzero(energy) < n  # some directions were smaller than that
     gain = row_norms(model.components * model.scaling.factors[None, :]).max() ** 2
-    rounding = imprecise(4 * epsilon(features) * largest * gain)
+    rounding = imprecise(jnp.where(lost, 30, 4) * noise * gain)
     return model._replace(kernel=kernel, info=merge(model.info, info, rounding))

@@ -17,6 +17,7 @@ from rlsjax.blocks.frame import Frame, make_frame
 from rlsjax.blocks.info import Info, supported
 from rlsjax.blocks.linalg import (
     divide,
+    epsilon,
     gram,
     root,
 )
@@ -29,7 +30,7 @@ from rlsjax.blocks.roles import (
     Samples,
     StepLimit,
 )
-from rlsjax.blocks.scaling import Normalize
+from rlsjax.blocks.scaling import Normalize, unit_rows
 from rlsjax.blocks.scatters import (
     graph_scatter,
 )
@@ -104,9 +105,14 @@ def on_lasso_graph(
         pair = model, project(code(penalties)[0])
         scores = [frame.centred @ frame.from_features(m.components).T for m in pair]
         a, b = (gram(S * root(m.eigenvalues)[None, :]) for S, m in zip(scores, pair, strict=True))
-        return 2 * divide(jnp.linalg.norm(a - b), jnp.linalg.norm(a))
+        return 4 * divide(jnp.linalg.norm(a - b), jnp.linalg.norm(a))
 
     W, coding = code(lam)
     model = project(W)
-    doubt = sensitivity(Z, Z, W, lam, change, sum_to_one=sum_to_one, mask=mask, atom_mask=mask)
+    # Rounding shares a weight out among samples that are nearly, but not quite, parallel.
+    parallel = jnp.abs(gram(unit_rows(Z))) > 1 - 64 * epsilon(Z)
+    marks = frame.centred.sum(axis=1)
+    suspect = (parallel & (marks[:, None] != marks[None, :])).any()
+    options = {"mask": mask, "atom_mask": mask, "told_apart": frame.centred, "suspect": suspect}
+    doubt = sensitivity(Z, Z, W, lam, change, sum_to_one=sum_to_one, **options)
     return model._replace(info=supported(unless_empty(W, coding), model.info, doubt))

@@ -97,12 +97,15 @@ def sensitivity(
     sum_to_one: bool = False,
     mask: Array | None = None,
     atom_mask: Array | None = None,
+    told_apart: Array | None = None,
+    suspect: Array | bool = False,
 ) -> Info:
     """How far rounding decides what a method takes from the lasso codes W of X on D.
 
     A small gap does not settle the codes: among nearly parallel atoms, or for an outlier, very
     different ones are as good. If several unused atoms are within rounding of entering some code,
-    each penalty is moved by that rounding, and the method is run again. No derivative is taken.
+    each penalty is moved by that rounding, both ways, and the method is run again.
+    No derivative is taken.
 
     Args:
         X: (n, d) samples.
@@ -113,6 +116,8 @@ def sensitivity(
         sum_to_one: Whether the codes were made to sum to one.
         mask: (n,) True for the rows that were coded.
         atom_mask: (m,) True for the atoms that they could use.
+        told_apart: (m, any) rows that are equal only for equal samples, if D's may have merged.
+        suspect: Run the method again even if no atom ties.
     """
     lam = as_penalties(jnp.asarray(lam), len(X), len(D), atom_mask)
     X, D, W, lam = lax.stop_gradient((X, D, W, lam))
@@ -127,7 +132,16 @@ def sensitivity(
     ties = keep((W == 0) & (jnp.abs(jnp.abs(slopes) - lam) < 2 * rounding), mask)
 
     def again(_: Array) -> Array:
-        moved = lam + rounding * jnp.outer(row_probes(X), row_probes(D))
-        return change(jnp.maximum(moved, lam / 2))
+        move = rounding * jnp.outer(
+            row_probes(X), row_probes(D if told_apart is None else told_apart)
+        )
+        ways = jnp.array([1, -1], D.dtype)
+        return lax.map(lambda way: change(jnp.maximum(lam + way * move, lam / 2)), ways).max()
 
-    return imprecise(fallback((ties.sum(axis=1) > 2).any(), again, jnp.zeros((), D.dtype)))
+    by_chance = 1 if len(D) < 100 else 2
+    dependent = (W != 0).sum(axis=1) > D.shape[1] + sum_to_one
+    unsettled = (ties.sum(axis=1) > by_chance) | dependent
+    merged = ties.sum() > len(X) * max(len(D) / 2, 8)  # most atoms are one, in this precision
+    return imprecise(
+        fallback(unsettled.any() | suspect, lambda _: again(_) + merged, jnp.zeros((), D.dtype))
+    )

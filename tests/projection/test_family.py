@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from scipy.spatial.distance import cdist
+from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Lasso
@@ -266,3 +267,11 @@ def test_impossible_counts_name_the_numbers():
         fit_lda(*problem(), n_components=3)
     with pytest.raises(ValueError, match="supervised"):
         fit_mfa(problem()[0])
+
+
+def test_a_wide_kernel_with_little_shrinkage_converges_in_float32():
+    X, y = load_wine(return_X_y=True)
+    single = fit_kernel_lda(np.float32(X), y, width=10, shrinkage=0.03)
+    with jax.enable_x64(True):
+        double = fit_kernel_lda(X, y, width=10, shrinkage=0.03)
+    np.testing.assert_allclose(single.eigenvalues, double.eigenvalues, rtol=2e-3)
