@@ -113,6 +113,16 @@ def on_lasso_graph(
     parallel = jnp.abs(gram(unit_rows(Z))) > 1 - 64 * epsilon(Z)
     marks = frame.centred.sum(axis=1)
     suspect = (parallel & (marks[:, None] != marks[None, :])).any()
-    options = {"mask": mask, "atom_mask": mask, "told_apart": frame.centred, "suspect": suspect}
-    doubt = sensitivity(Z, Z, W, lam, change, sum_to_one=sum_to_one, **options)
+    doubt = sensitivity(
+        Z,
+        Z,
+        W,
+        lam,
+        change,
+        sum_to_one=sum_to_one,
+        mask=mask,
+        atom_mask=mask,
+        told_apart=frame.centred,
+        suspect=suspect,
+    )
     return model._replace(info=supported(unless_empty(W, coding), model.info, doubt))

@@ -150,6 +150,7 @@ def projection(fn, **options):
 
     def call(X, new, y, strength):
         settings = strengthened(fn, strength, "shrinkage") | options
+        settings |= {"n_components": CLASSES} if fn is rlsjax.fit_srcdp else {}
         graph = [class_graph(y, X)] if fn is rlsjax.fit_embedding else []
         model = fn(X, *graph, y, n_classes=CLASSES, **settings)
         return model.info, (model.eigenvalues, rlsjax.transform(model, X))
@@ -159,6 +160,10 @@ def projection(fn, **options):
             return 0  # float64 would fit that rounding, as if it were one more feature
         if fn in ON_NEIGHBOURS and has_near_ties(as_scaled(example.X, options)):
             return 0
+        if fn is rlsjax.fit_srcdp:  # its default two directions, unless the third ties with them
+            if b[0][2] > 0.999 * b[0][1]:
+                return relative(a[0][:2], b[0][:2])
+            a, b = ((values[:2], Z[:, :2]) for values, Z in (a, b))
         if "n_pca" in options and cuts_a_tie(example.X, options["n_pca"]):
             return 0
         return relative(*((values, Z * values @ Z.T) for values, Z in (a, b)))
