@@ -5,7 +5,7 @@ import sys
 
 SCRIPTS = (
     *("results", "figures", "published", "ablation", "rlsdp_vs_spp", "tuning"),
-    *("scaling", "accuracy", "sweep_speed", "benchmark", "calls", "scale"),
+    *("scaling", "accuracy", "sweep_speed", "benchmark", "coding", "calls", "scale"),
 )
 
 
