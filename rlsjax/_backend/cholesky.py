@@ -39,7 +39,8 @@ def cholesky(G: Array) -> Array:
 def whitener(G: Array) -> tuple[Array, Array]:
     """U = L⁻ᵀ, so that UᵀGU = I and G⁻¹ = UUᵀ, and its `gram_error`. Not differentiable."""
     G = lax.stop_gradient(G)
-    by_halves = on_cpu() and 4 * _LEAF < len(G) <= 32 * _LEAF
+    # On smaller matrices the halves gain too little to pay for their compilation.
+    by_halves = on_cpu() and 11 * _LEAF < len(G) <= 32 * _LEAF
     U = _whiten_by_halves(materialised(lambda: G, G[0, 0])) if by_halves else invert(cholesky(G))
     return U, gram_error(G, U @ (scaled_probes(G).T @ U).T)
 

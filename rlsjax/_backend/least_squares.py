@@ -20,7 +20,6 @@ from rlsjax._backend.cholesky import (
     whitener,
 )
 from rlsjax._backend.linalg import (
-    SPLIT_FROM,
     add_diagonal,
     divide,
     epsilon,
@@ -28,14 +27,13 @@ from rlsjax._backend.linalg import (
     rough_norm,
     row_norms,
     summaries,
-    times_upper,
 )
 
 T = TypeVar("T")
 
 
 class Factors(NamedTuple):
-    """For G = AᵀA + λI, the upper triangular `U` with G⁻¹ = UUᵀ, and `Q` = AU if it is wanted."""
+    """For G = AᵀA + λI, a `U` with G⁻¹ = UUᵀ, and `Q` = AU if it is wanted."""
 
     U: Array
     Q: Any
@@ -63,10 +61,7 @@ def qr_factors(A: Array, lam: Array) -> Factors:
 def _pivoted_whitener(A: Array, lam: Array) -> Array:
     """A U with the UUᵀ of `qr_factors`. Long columns go first, to keep an outlier to itself."""
     order = jnp.argsort(-jnp.abs(A).max(axis=0))
-    U = qr_factors(A[:, order], lam[order]).U[jnp.argsort(order)]
-    if len(U) < SPLIT_FROM:
-        return U
-    return jnp.linalg.qr(U[::-1].T, mode="r").T[::-1, ::-1]  # `upper_gram` needs it triangular
+    return qr_factors(A[:, order], lam[order]).U[jnp.argsort(order)]
 
 
 def measured(
@@ -119,7 +114,7 @@ def ridge_factors(
         U, Q = qr_factors(c * fixed, c * c * penalty)
         return Factors(c * U, Q)
 
-    fast = Factors(U, times_upper(fixed, U) if with_q else None), error
+    fast = Factors(U, fixed @ U if with_q else None), error
     coarse = too_coarse(G, gain * error)
     factors, error = fallback(coarse, lambda _: measured(by_qr, outcome, A), fast)
     return _as_factors_of(A, lam, factors), error

@@ -7,10 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rlsjax._backend.strategy import on_cpu
-
-SPLIT_FROM = 384  # the size from which a CPU gains by skipping mirrored or zero blocks
-
 
 def epsilon(array: Array) -> float:
     """The machine epsilon of the array's dtype."""
@@ -125,37 +121,9 @@ def zero_diagonal(A: Array) -> Array:
     return jnp.where(jnp.eye(len(A), dtype=bool), 0, A)
 
 
-def _worth_splitting(A: Array) -> bool:
-    return len(A) >= SPLIT_FROM and on_cpu()
-
-
 def gram(A: Array) -> Array:
-    """AAᵀ. XLA has no symmetric product, so on a CPU large ones skip mirrored tiles."""
-    if not _worth_splitting(A):
-        return A @ A.T
-    count = min(round(len(A) / 256), 8)
-    parts = lax.optimization_barrier(jnp.array_split(A, count))  # or each product transposes again
-    tiles = [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
-    mirrored = [[below[i].T for below in tiles[i + 1 :]] for i in range(count)]
-    return jnp.block([left + right for left, right in zip(tiles, mirrored, strict=True)])
-
-
-def upper_gram(U: Array) -> Array:
-    """UUᵀ for an upper triangular U."""
-    if not _worth_splitting(U):
-        return U @ U.T
-    h = len(U) // 2
-    first, side, second = U[:h, :h], U[:h, h:], U[h:, h:]
-    corner = side @ second.T
-    return jnp.block([[upper_gram(first) + gram(side), corner], [corner.T, upper_gram(second)]])
-
-
-def times_upper(A: Array, U: Array) -> Array:
-    """AU for an upper triangular U."""
-    if not _worth_splitting(U):
-        return A @ U
-    h = len(U) // 2
-    return jnp.hstack([times_upper(A[:, :h], U[:h, :h]), A @ U[:, h:]])
+    """AAᵀ."""
+    return A @ A.T
 
 
 def implicit(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlsjax._backend.branches import fallback, is_differentiated
+from rlsjax._backend.branches import fallback, in_any_lane, is_differentiated
 from rlsjax._backend.cholesky import (
     backward,
     cholesky,
@@ -14,6 +14,7 @@ from rlsjax._backend.cholesky import (
     gram_error,
     lower_half,
     scaled_probes,
+    tolerated,
     too_coarse,
 )
 from rlsjax._backend.eigen import leading_directions
@@ -98,14 +99,24 @@ def check_size(X: Array, n_pca: int | None) -> None:
 
 
 def make_frame(
-    X: Array, normalize: Normalize = "auto", n_pca: int | None = None, mask: Array | None = None
+    X: Array,
+    normalize: Normalize = "auto",
+    n_pca: int | None = None,
+    mask: Array | None = None,
+    shrinkage: Array | None = None,
 ) -> Frame:
-    """Scale X, then reduce it to `n_pca` principal directions or to the span of its rows."""
+    """Scale X, then reduce it to `n_pca` principal directions or to the span of its rows.
+
+    If the scatter to minimise will cover all samples, pass its `shrinkage`. That drowns the weakest
+    directions, which then need less care.
+    """
     check_size(X, n_pca)
-    return frame_of(fit_scaling(X, normalize, mask), n_pca, mask)
+    return frame_of(fit_scaling(X, normalize, mask), n_pca, mask, shrinkage)
 
 
-def frame_of(scaled: Scaled, n_pca: int | None, mask: Array | None = None) -> Frame:
+def frame_of(
+    scaled: Scaled, n_pca: int | None, mask: Array | None = None, shrinkage: Array | None = None
+) -> Frame:
     """The frame of samples that are scaled already."""
     rows, centred, mean, offset, noise, scaling = scaled
     if n_pca is not None:
@@ -121,13 +132,17 @@ def frame_of(scaled: Scaled, n_pca: int | None, mask: Array | None = None) -> Fr
     spread, length = summaries([lengths**2 / n, offset**2], [])
     ratio = jnp.sqrt(jnp.where(length > 0, divide(length, spread), n))
     along, ratio = jnp.where(length > 0, offset, lengths), jnp.where(ratio > 0, ratio, 1)
-    L, factor, basis, noise = _span(keep(centred + along[None, :] / ratio, mask), noise, mask)
+    L, factor, basis, noise = _span(
+        keep(centred + along[None, :] / ratio, mask), noise, mask, shrinkage
+    )
     middle = kept_mean(L, mask)[None, :]
     Z = L - middle + jnp.where(length > 0, ratio * middle, 0)
     return Frame(keep(Z, mask), keep(L - middle, mask), noise, basis, factor, mean, scaling, mask)
 
 
-def _span(A: Array, noise: Array, mask: Array | None) -> tuple[Array, Array, Array, Array]:
+def _span(
+    A: Array, noise: Array, mask: Array | None, shrinkage: Array | None
+) -> tuple[Array, Array, Array, Array]:
     """For wide A: the triangular L of A = LQ, a factor and basis that give Q, and L's noise."""
     fixed, n = lax.stop_gradient(A), len(A)
     G = gram(fixed)
@@ -152,7 +167,12 @@ def _span(A: Array, noise: Array, mask: Array | None) -> tuple[Array, Array, Arr
         return R.T, jnp.eye(n, dtype=A.dtype), Q.T, tails + jnp.sqrt(jitter)
 
     fast = L, L, fixed, jnp.zeros(n, A.dtype)
-    L, factor, basis, floor = fallback(too_coarse(G, error, slack=4), by_qr, fast)
+    slack: Any = 4
+    if shrinkage is not None:  # only the bulk of the directions must then be well resolved
+        logs, size = summaries([jnp.log(jnp.diagonal(L)), jnp.diagonal(G)], [])
+        bulk = epsilon(A) * size / n**0.5 * jnp.exp(-2 * logs / n)
+        slack = jnp.where(in_any_lane(shrinkage < 0.1) | ~(bulk < tolerated(A)), 4, 100)
+    L, factor, basis, floor = fallback(too_coarse(G, error, slack), by_qr, fast)
     noise = floor + epsilon(A) * rough_norm(keep(L, mask), 0)
     L, basis = _as_span_of(A, L, factor, basis)
     return L, factor, basis, noise

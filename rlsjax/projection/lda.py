@@ -54,7 +54,7 @@ def fit_lda(
     fisher = fisher and kept_count(X, mask) >= enough
     if shrinkage is None:
         shrinkage = jnp.where(fisher, _FISHER_SHRINKAGE, 0.3).astype(X.dtype)
-    frame = frame_of(fit_scaling(X, normalize, mask, standardise=fisher), n_pca, mask)
+    frame = frame_of(fit_scaling(X, normalize, mask, standardise=fisher), n_pca, mask, shrinkage)
     classes, k = encode(y, n_classes, mask), component_count(n_components, frame, n_classes)
     between = between_factor(frame.centred, classes)
     return embed(frame, between, within_scatter(frame, classes), k, shrinkage)

@@ -102,7 +102,7 @@ def fit_rlsdp(
         W. Yang, C. Sun and W. Zheng, "A regularized least square based discriminative projections
         for feature extraction", Neurocomputing 175, 198–205, 2016.
     """
-    frame, classes = make_frame(X, normalize, n_pca, mask), encode(y, n_classes, mask)
+    frame, classes = make_frame(X, normalize, n_pca, mask, shrinkage), encode(y, n_classes, mask)
     k, S_w = component_count(n_components, frame, n_classes), within_scatter(frame, classes, fisher)
     return rlsdp(frame, classes, S_w, k, lam, shrinkage, fisher)
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 from rlsjax._backend.branches import fallback, no_derivative_if, with_derivative_of
 from rlsjax._backend.cholesky import tolerated
 from rlsjax._backend.least_squares import Factors, measured, qr_factors, ridge_factors
-from rlsjax._backend.linalg import epsilon, gram, probes, upper_gram, zero_diagonal
+from rlsjax._backend.linalg import epsilon, gram, probes, zero_diagonal
 from rlsjax.blocks.info import Info, closed_form
 
 
@@ -37,8 +37,7 @@ def times_graph(
     Args:
         X: (n, d) samples.
         lam: The penalty.
-        product: Given Q and the column s, applies the function to sQQᵀ without its diagonal. For
-            n ≤ d, Q is upper triangular.
+        product: Given Q and the column s, applies the function to sQQᵀ without its diagonal.
         by_rows: Applies it to some rows that are given in full.
         gain: How much the caller will magnify the result's rounding.
     """
@@ -50,8 +49,7 @@ def times_graph(
 
 def dense_graph(X: Array, lam: Array) -> tuple[Array, Info]:
     """W itself."""
-    products = upper_gram if len(X) <= X.shape[1] else gram
-    return times_graph(X, lam, lambda Q, s: s * zero_diagonal(products(Q)), lambda r: r.weights)
+    return times_graph(X, lam, lambda Q, s: s * zero_diagonal(gram(Q)), lambda r: r.weights)
 
 
 def graph_residual(X: Array, lam: Array) -> tuple[Array, Info]:

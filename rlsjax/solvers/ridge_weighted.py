@@ -23,7 +23,7 @@ from rlsjax._backend.cholesky import (
     too_coarse,
 )
 from rlsjax._backend.least_squares import measured, stacked_qr
-from rlsjax._backend.linalg import add_diagonal, divide, gram, upper_gram, zero_diagonal
+from rlsjax._backend.linalg import add_diagonal, divide, gram, zero_diagonal
 from rlsjax.solvers.atoms import summing_to_one
 
 
@@ -61,7 +61,7 @@ def weighted_codes(
         solved = jnp.where(used, backward(L, half).T, 0)
         W, towards = solved[:-1], solved[-1:]
         if leave_out:
-            P = upper_gram(invert(L))
+            P = gram(invert(L))
             others = jnp.where(used.T & used, -P / jnp.diagonal(P)[:, None], 0)
             towards = zero_diagonal(towards + towards.T * others)
             if total:  # an atom's own code is known without a subtraction
