@@ -146,9 +146,7 @@ def _span(
     """For wide A: the triangular L of A = LQ, a factor and basis that give Q, and L's noise."""
     fixed, n = lax.stop_gradient(A), len(A)
     G = gram(fixed)
-    if (
-        mask is not None
-    ):  # each masked row gets a coordinate of its own, in which no kept one varies
+    if mask is not None:  # each masked row gets a coordinate in which no kept one varies
         G += jnp.diag(jnp.where(mask, 0, extremes(jnp.diagonal(G))[1]))
     L = cholesky(G)
     error = gram_error(G, backward(L, forward(L, scaled_probes(G))))
@@ -169,8 +167,9 @@ def _span(
     fast = L, L, fixed, jnp.zeros(n, A.dtype)
     slack: Any = 4
     if shrinkage is not None:  # only the bulk of the directions must then be well resolved
-        logs, size = summaries([jnp.log(jnp.diagonal(L)), jnp.diagonal(G)], [])
-        bulk = epsilon(A) * size / n**0.5 * jnp.exp(-2 * logs / n)
+        parts, count = (jnp.log(jnp.diagonal(L)), jnp.diagonal(G)), kept_count(A, mask)
+        logs, size = summaries([keep(part, mask) for part in parts], [])
+        bulk = epsilon(A) * size / count**0.5 * jnp.exp(-2 * logs / count)
         slack = jnp.where(in_any_lane(shrinkage < 0.1) | ~(bulk < tolerated(A)), 4, 100)
     L, factor, basis, floor = fallback(too_coarse(G, error, slack), by_qr, fast)
     noise = floor + epsilon(A) * rough_norm(keep(L, mask), 0)

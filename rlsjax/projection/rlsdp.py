@@ -9,15 +9,7 @@ from rlsjax.blocks.embedding import Projection, component_count, embed, whitenin
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.frame import Frame, make_frame
 from rlsjax.blocks.info import Info, exact, merge
-from rlsjax.blocks.roles import (
-    ClassCount,
-    Count,
-    Labels,
-    Mask,
-    NonNegative,
-    Samples,
-    Share,
-)
+from rlsjax.blocks.roles import ClassCount, Count, Labels, Mask, NonNegative, Samples, Share
 from rlsjax.blocks.scaling import Normalize
 from rlsjax.blocks.scatters import Scatter, between_factor, blend, scatter, within_scatter
 from rlsjax.solvers.factored import RidgeGraph
