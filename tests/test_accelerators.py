@@ -47,7 +47,7 @@ def test_a_strategy_reaches_a_function_that_is_compiled_already():
     texts = {}
     for name in ("auto", "cpu", "accelerator"):
         with rlsjax.strategy(name):
-            texts[name] = program.lower(X).as_text()
+            texts[name] = re.findall(r"dot_general|custom_call @\w+", program.lower(X).as_text())
     assert texts["cpu"] != texts["accelerator"] and texts["auto"] in list(texts.values())[1:]
     with pytest.raises(ValueError, match="accelerator"):
         rlsjax.strategy("gpu")
