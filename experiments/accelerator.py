@@ -1,7 +1,8 @@
 """Check and time rlsjax on JAX's default device, within eight minutes.
 
 It runs the contract suite, compares float32 on the device with float64 on the CPU, and times each
-solver under each strategy, and a sweep. It needs JAX, optax, NumPy, SciPy and pytest, and no data.
+solver under each strategy, three fits and a sweep, beside the host's CPU. It needs JAX, optax,
+NumPy, SciPy and pytest, and no data.
 Every job is a process of its own, so one that fails or hangs costs only its row of the table.
 The exit status is 1 if something failed. What the time did not allow is listed as not run.
 """
@@ -9,6 +10,7 @@ The exit status is 1 if something failed. What the time did not allow is listed 
 import argparse
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,13 +21,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from experiments.tables import OUTPUT, markdown
+from rlsjax._backend.cores import usable_cores
 
 SOLVERS = ("ridge_graph", "lasso_graph", "lrsp_graph", "l2p_regression")
-COMPARED = (*SOLVERS, "fit_rlsdp", "fit_ggefs", "fit_alignment", "fit_pca", "kmeans")
+TIMED = (*SOLVERS, "fit_rlsdp", "fit_ggefs", "fit_alignment")
+COMPARED = (*TIMED, "fit_pca", "kmeans")
 JOB = ("-m", "experiments.accelerator_jobs")
 PYTEST = ("-m", "pytest", "-p", "no:cacheprovider", "--color=no")
 OK, FAILED, NOT_RUN = "ok", "failed", "not run"
-TIMING_SHARE = 0.3  # of the budget, during which one job at a time has the device
+TIMING_SHARE = 0.35  # the most of the budget that the timings may take
 
 
 class Row(NamedTuple):
@@ -46,6 +50,8 @@ def python(arguments: Sequence[str], deadline: float) -> tuple[str, str]:
         ended = subprocess.run(command, capture_output=True, timeout=left, cwd=OUTPUT.parent)
     except subprocess.TimeoutExpired as late:
         return NOT_RUN, (late.stdout or b"").decode(errors="replace")
+    if ended.returncode == -signal.SIGALRM:
+        return NOT_RUN, ""
     if not ended.returncode:
         return OK, ended.stdout.decode(errors="replace")
     said = (ended.stdout + ended.stderr).decode(errors="replace")
@@ -97,38 +103,43 @@ def contract(name: str, tests: list[str], deadline: float) -> Row:
     return row
 
 
-def stages(budget: float, workers: int, quick: bool) -> list[Row]:
-    """The checks side by side, then the timings one at a time."""
-    end = time.monotonic() + budget
-    checks_end = end - TIMING_SHARE * budget
+def timings(quick: bool) -> dict[str, list[str]]:
+    """The job of each timed case: under each strategy on the device, and on the host's CPU."""
     n, few, points = ("40", "40", "100") if quick else ("1000", "400", "10000")
-    timings = {
-        f"{name}, n = {n}, strategy {strategy}": ["solver", name, strategy, n]
-        for strategy in ("accelerator", "cpu")
-        for name in SOLVERS[: 1 if quick else None]
+    jobs = {f"sweep of {int(points):,} points, n = {few}": ["sweep", points, few]}
+    for name in TIMED[: 1 if quick else None]:
+        jobs[f"{name}, n = {n}"] = ["function", name, n]
+    places = {"accelerator": "device", "cpu": 'device under strategy "cpu"', "host": "host"}
+    return {
+        f"{case}, {place}": [*job, where]
+        for case, job in jobs.items()
+        for where, place in places.items()
+        if where != "cpu" or job[1] in SOLVERS
     }
-    timings = {f"sweep of {int(points):,} points, n = {few}": ["sweep", points, few]} | timings
-    only = ["-k", "fit_variance"] if quick else []
 
+
+def stages(budget: float, workers: int, quick: bool) -> list[Row]:
+    """The timings, then the checks side by side."""
+    end = time.monotonic() + budget
+    timings_end = time.monotonic() + TIMING_SHARE * budget
+    listing = [*PYTEST, "--collect-only", "-q", "tests/test_contract.py"]
+    listing += ["-k", "fit_variance"] if quick else []
+    with ThreadPoolExecutor(2 * workers) as pool:  # most of a timing job's life is waiting
+        jobs = [pool.submit(measure, "Device", "", ["device"], timings_end)]
+        collected = pool.submit(python, listing, timings_end)
+        jobs += [
+            pool.submit(measure, "Time", *case, timings_end) for case in timings(quick).items()
+        ]
+    outcome, text = collected.result()
+    groups = by_function(text) if outcome == OK else {}
     with ThreadPoolExecutor(workers) as pool:
-        listing = [*PYTEST, "--collect-only", "-q", "tests/test_contract.py", *only]
-        collected = pool.submit(python, listing, checks_end)
-        jobs = [pool.submit(measure, "Device", "", ["device"], checks_end)]
         for name in COMPARED[: 1 if quick else None]:
-            jobs += [pool.submit(measure, "Float32", name, ["precision", name], checks_end)]
-        for job in timings.values():  # a rehearsal, which leaves its programs in the cache
-            pool.submit(python, [*JOB, *job], checks_end - 0.4 * budget)
-        outcome, text = collected.result()
-        groups = by_function(text) if outcome == OK else {}
-        jobs += [pool.submit(contract, *group, checks_end) for group in groups.items()]
+            jobs += [pool.submit(measure, "Float32", name, ["precision", name], end)]
+        jobs += [pool.submit(contract, *group, end) for group in groups.items()]
     rows = [job.result() for job in jobs]
     if outcome != OK:
         rows.append(Row("Contract", "all", outcome, last_line(text)))
         print(text, flush=True)
-    for done, (case, job) in enumerate(timings.items()):
-        now = time.monotonic()  # a job may take twice its share of what is left
-        deadline = min(end, now + 2 * (end - now) / (len(timings) - done))
-        rows.append(measure("Time", case, job, deadline))
     return rows
 
 
@@ -137,18 +148,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=OUTPUT / "accelerator.md")
     parser.add_argument("--budget", type=float, default=460, help="seconds for everything")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    parser.add_argument("--workers", type=int, default=min(cores, 16), help="processes at a time")
+    workers = min(usable_cores(), 16)
+    parser.add_argument("--workers", type=int, default=workers, help="processes at a time")
     parser.add_argument("--quick", action="store_true", help="one small case of each stage")
     args = parser.parse_args()
     args.out.parent.mkdir(parents=True, exist_ok=True)
 
     started = time.monotonic()
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.NamedTemporaryFile() as turns:
+        Path(turns.name).write_text(f"{0.6 * TIMING_SHARE * args.budget:.0f}")  # for a first call
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OPENBLAS_NUM_THREADS="1")
-        os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+        os.environ.update(RLSJAX_TURNS=turns.name, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
         device, *rows = stages(args.budget, args.workers, args.quick)
-    rows.sort(key=lambda row: ("Time", "Float32", "Contract").index(row.stage))
     outcomes = [row.outcome for row in rows]
     counts = ", ".join(f"{outcomes.count(kind)} {kind}" for kind in (OK, FAILED, NOT_RUN))
     caption = (

@@ -3,9 +3,13 @@
 The arguments name a function below and give its arguments. The last line printed is its result.
 """
 
+import contextlib
+import fcntl
 import functools
+import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -18,6 +22,15 @@ from tests.properties.subjects import SUBJECTS, run
 from tests.strategies import labelled
 
 CLASSES = 10
+SETTINGS: dict[str, dict[str, Any]] = {
+    "ridge_graph": {"lam": 0.1},
+    "lasso_graph": {"lam": 0.1},
+    "lrsp_graph": {},
+    "l2p_regression": {"beta": 0.5},
+    "fit_rlsdp": {},
+    "fit_ggefs": {"n_components": CLASSES},
+    "fit_alignment": {"n_components": CLASSES},
+}
 
 
 def device() -> str:
@@ -47,27 +60,41 @@ def _samples(n: int) -> tuple[jax.Array, jax.Array]:
     return jax.device_put((np.float32(X / np.linalg.norm(X, axis=1, keepdims=True)), y))
 
 
+@contextlib.contextmanager
+def _placed(where: str) -> Iterator[None]:
+    """On the "host", or on the default device under the strategy of this name."""
+    if where == "host":
+        jax.config.update("jax_platforms", "cpu")
+    with rlsjax.strategy("cpu" if where == "host" else where):
+        yield
+
+
 def _timed(call: Callable[[], Any]) -> tuple[Any, str]:
-    jax.block_until_ready(call())
-    result, seconds = clock(call)
+    """Jobs compile side by side. Then each in turn has the machine to itself."""
+    with open(os.environ["RLSJAX_TURNS"]) as turns:
+        fcntl.flock(turns, fcntl.LOCK_SH)
+        signal.alarm(int(turns.read()))  # a job that hangs ends, and so gives up its lock
+        jax.block_until_ready(call())
+        signal.alarm(0)
+        fcntl.flock(turns, fcntl.LOCK_EX)
+        result, seconds = clock(call, budget=0.3, rest=0.1)
     return result, f"{1000 * seconds:,.1f} ms"
 
 
-def solver(name: str, strategy: str, n: str) -> str:
+def function(name: str, n: str, where: str) -> str:
     """The warm time of a direct call on n samples."""
-    X, y = _samples(int(n))
-    arrays = [X, jax.nn.one_hot(y, CLASSES)] if name == "l2p_regression" else [X]
-    settings = {"l2p_regression": {"beta": 0.5}, "lrsp_graph": {}}.get(name, {"lam": 0.1})
-    with rlsjax.strategy(strategy):
-        result, words = _timed(functools.partial(getattr(rlsjax, name), *arrays, **settings))
+    with _placed(where):
+        X, y = _samples(int(n))
+        arrays = {"l2p_regression": [X, jax.nn.one_hot(y, CLASSES)], "fit_rlsdp": [X, y]}
+        call = functools.partial(getattr(rlsjax, name), *arrays.get(name, [X]), **SETTINGS[name])
+        result, words = _timed(call)
     assert result.info.converged.all(), f"not converged after {words}"
-    return f"{words}, {np.max(result.info.n_iter)} step(s)"
+    return words
 
 
-def sweep(points: str, n: str) -> str:
+def sweep(points: str, n: str, where: str) -> str:
     """The warm time of RLSDP and 1-NN at this many settings, on n samples of which half train."""
-    X, y = _samples(int(n))
-    half, lams = len(X) // 2, np.logspace(-4, 0, int(points) // 100)
+    half, lams = int(n) // 2, np.logspace(-4, 0, int(points) // 100)
 
     def score(X: jax.Array, y: jax.Array, **settings: jax.Array) -> jax.Array:
         model = rlsjax.fit_rlsdp(X[:half], y[:half], n_classes=CLASSES, **settings)
@@ -75,11 +102,12 @@ def sweep(points: str, n: str) -> str:
         return rlsjax.nn_accuracy(Z[half:], y[half:], Z[:half], y[:half])
 
     grid = {"lam": lams, "shrinkage": np.logspace(-2, 1, 10), "fisher": np.linspace(0, 1, 10)}
-    scores, words = _timed(lambda: rlsjax.sweep(score, grid, X, y))
+    with _placed(where):
+        scores, words = _timed(functools.partial(rlsjax.sweep, score, grid, *_samples(int(n))))
     assert np.isfinite(scores).all(), f"{np.isnan(scores).sum()} points failed"
     return f"{words}, best accuracy {100 * scores.max():.1f}%"
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (device, precision, solver, sweep)}
+    jobs = {job.__name__: job for job in (device, precision, function, sweep)}
     print(jobs[sys.argv[1]](*sys.argv[2:]))

@@ -10,7 +10,7 @@ from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import spectral_embedding
 from rlsjax.blocks.info import Info, Status, flag
 from rlsjax.blocks.linalg import divide, epsilon
-from rlsjax.blocks.loop import Progress, iterate, when
+from rlsjax.blocks.loop import Progress, iterate, on_cpu, when
 from rlsjax.blocks.masks import keep, kept_count, kept_rows
 from rlsjax.blocks.neighbours import closest_centred, rounding, squared_distances
 from rlsjax.blocks.roles import Adjacency, Count, Mask, RowCount, Samples, StepLimit
@@ -24,6 +24,12 @@ class Clustering(NamedTuple):
     centers: Array
     inertia: Array
     info: Info
+
+
+class _Lloyd(NamedTuple):
+    centers: Array
+    labels: Array
+    sums: Array  # of each cluster's rows
 
 
 @entry()
@@ -59,26 +65,30 @@ def kmeans(
     factor = inverse_rms(X - origin, mask)
     Z = (X - origin) * factor
 
-    def advance(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], Progress]:
-        centers, before = state
-        labels = closest_centred(Z, centers)
-        members = keep(jax.nn.one_hot(labels, n_clusters, dtype=Z.dtype), mask)
-        sizes = members.sum(axis=0)[:, None]
-        centers = jnp.where(sizes > 0, divide(members.T @ Z, sizes), centers)
-        moved = jnp.sum(keep(labels != before, mask), dtype=Z.dtype) / kept_count(Z, mask)
-        return (centers, labels), Progress(centers.sum(), moved)
+    # If reading Z is the cost, the starts share that, and the sums take only the rows that moved.
+    wide = n_clusters <= 16 and Z.size >= 2**20 and Z.shape[1] >= 2 * n_init * n_clusters
 
-    def run(key: Array) -> tuple[tuple[Array, Array], Info]:
-        start = _seeds(Z, n_clusters, key, mask), jnp.full(len(Z), -1, jnp.int32)
+    def advance(state: _Lloyd, _: Array) -> tuple[_Lloyd, Progress]:
+        labels = closest_centred(Z, state.centers)
+        members = keep(jax.nn.one_hot(labels, n_clusters, dtype=Z.dtype), mask)
+        sizes, moved = members.sum(axis=0)[:, None], keep(labels != state.labels, mask)
+        sums = _new_sums(Z, state, members, moved) if wide and on_cpu() else members.T @ Z
+        centers = jnp.where(sizes > 0, divide(sums, sizes), state.centers)
+        share = jnp.sum(moved, dtype=Z.dtype) / kept_count(Z, mask)
+        return _Lloyd(centers, labels, sums), Progress(centers.sum(), share)
+
+    def run(key: Array) -> tuple[_Lloyd, Info]:
+        seeds = _seeds(Z, n_clusters, key, mask)
+        start = _Lloyd(seeds, jnp.full(len(Z), -1, jnp.int32), jnp.zeros_like(seeds))
         return iterate(advance, start, tol=jnp.zeros((), Z.dtype), max_iter=max_iter)
 
-    def scored(outcome: tuple[tuple[Array, Array], Info]) -> Clustering:
-        (centers, labels), info = outcome
+    def scored(outcome: tuple[_Lloyd, Info]) -> Clustering:
+        (centers, labels, _), info = outcome
         return Clustering(labels, centers, jnp.sum(keep(Z - centers[labels], mask) ** 2), info)
 
     keys = jax.random.split(jax.random.key(0) if key is None else key, n_init)
-    if n_clusters <= 16 and Z.size >= 2**20 and Z.shape[1] >= 2 * n_init * n_clusters:
-        runs = jax.lax.map(scored, jax.vmap(run)(keys))  # reading Z is the cost, so they share it
+    if wide or (not on_cpu() and n_init * len(Z) * n_clusters <= 2**26):
+        runs = jax.lax.map(scored, jax.vmap(run)(keys))
     else:
         runs = jax.lax.map(lambda key: scored(run(key)), keys)
     best = jax.tree.map(lambda leaf: leaf[_first_least(runs.inertia)], runs)
@@ -87,6 +97,21 @@ def kmeans(
         centers=divide(best.centers, factor) + origin,
         inertia=jnp.minimum(divide(divide(best.inertia, factor), factor), jnp.finfo(Z.dtype).max),
     )
+
+
+def _new_sums(Z: Array, state: _Lloyd, members: Array, moved: Array) -> Array:
+    """`members.T @ Z`, from the last sums if few rows have `moved`. The final ones are afresh."""
+    alive, count, k = ~jnp.isnan(state.sums[0, 0]), moved.sum(), members.shape[1]
+    afresh, rank = (count == 0) | (32 * count > len(Z)), jnp.cumsum(moved)
+
+    def shift(i: Array, sums: Array) -> Array:
+        places = 8 * i + jnp.arange(8)
+        rows = jnp.searchsorted(rank, places, side="right")
+        change = members[rows] - jax.nn.one_hot(state.labels[rows], k, dtype=Z.dtype)
+        return sums + keep(change, places < count).T @ Z[rows]
+
+    sums = jax.lax.fori_loop(0, jnp.where(alive & ~afresh, -(-count // 8), 0), shift, state.sums)
+    return when(alive & afresh, lambda _: members.T @ Z, sums)
 
 
 def _first_least(sums: Array) -> Array:

@@ -8,7 +8,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # spinning BLAS threads starve parallel workers
 # The suite's time is compile time, so unless asked it takes the quickest code generator there is.
 if not os.environ.get("RLSJAX_OPTIMISED"):
-    flags = "--xla_cpu_parallel_codegen_split_count=1"
+    flags = "--xla_cpu_parallel_codegen_split_count=1 --xla_gpu_autotune_level=0"
     if importlib.metadata.version("jaxlib").startswith("0.9."):
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)

@@ -22,7 +22,7 @@ def test_the_quick_mode_needs_no_optional_package(tmp_path):
         check=True,
     )
     text = (tmp_path / "t.md").read_text()
-    assert "(cpu), JAX" in text and "5 ok, 0 failed, 0 not run" in text
+    assert "(cpu), JAX" in text and "7 ok, 0 failed, 0 not run" in text
 
 
 def test_a_contract_row_names_what_failed_and_what_the_time_cut_off(monkeypatch):

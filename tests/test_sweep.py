@@ -242,7 +242,7 @@ def test_six_axes_of_matrix_products():
 
     def fn(A, **point):
         B = A * sum(point.values())
-        return (B @ B.T)[0]
+        return jnp.matmul(B, B.T, precision="highest")[0]
 
     result = sweep(fn, {name: [0.0, 1.0] for name in "abcdef"}, A)
     expected = np.indices((2,) * 6).sum(axis=0)[..., None] ** 2 * (A @ A[0])

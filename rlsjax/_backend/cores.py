@@ -4,6 +4,7 @@ XLA runs a loop on one core, and two loops of one program in turn. Programs that
 different host threads do overlap.
 """
 
+import math
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -32,13 +33,16 @@ def cores_for(arguments: Any) -> int:
     return usable_cores() if one_cpu and plain and on_cpu() and platform() == "cpu" else 1
 
 
-def in_shares(solve: Any, common: Any, n: int, shares: int) -> Any:
+def in_shares(solve: Any, common: Any, shape: tuple[int, ...], shares: int) -> Any:
     """`solve(common, arange(n))`, for a jitted `solve` whose results have a row for each index.
+
+    The n rows come back arranged in `shape`.
 
     Rows are dealt out in turn, since neighbours tend to be equally hard, and the last row fills up
     the short shares. The program is traced in the calling thread, so it has that thread's JAX
     contexts, such as x64 and the precision. The other threads only run it.
     """
+    n = math.prod(shape)
     rows = np.minimum(np.arange(n + -n % shares, dtype=np.int32), n - 1).reshape(-1, shares).T
     traced, first = solve.trace(common, rows[0]), jax.tree.leaves(common)[0]
     programs = _programs.setdefault(traced.jaxpr, {})
@@ -49,7 +53,8 @@ def in_shares(solve: Any, common: Any, n: int, shares: int) -> Any:
         return jax.tree.map(np.asarray, programs[first.sharding](common, own))
 
     def joined(*parts: np.ndarray) -> np.ndarray:
-        return np.stack(parts, axis=1).reshape(rows.size, *parts[0].shape[1:])[:n]
+        rest = parts[0].shape[1:]
+        return np.stack(parts, axis=1).reshape(rows.size, *rest)[:n].reshape(*shape, *rest)
 
     with ThreadPoolExecutor(shares - 1) as pool:
         others = pool.map(run, rows[1:])

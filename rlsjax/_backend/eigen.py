@@ -123,7 +123,7 @@ def _krylov_depth(k: int) -> int:
 
 
 def _krylov_pays(k: int, n: int) -> bool:
-    return are_few(k, n) and n >= 3 * _KRYLOV_BLOCK * _krylov_depth(k)
+    return are_few(k, n) and n >= 2 * _KRYLOV_BLOCK * _krylov_depth(k)
 
 
 def _krylov_start(apply: Callable[[Array], Array], arbitrary: Array, k: int) -> Array:
@@ -134,20 +134,25 @@ def _krylov_start(apply: Callable[[Array], Array], arbitrary: Array, k: int) -> 
     """
     (n, width), b, depth = arbitrary.shape, _KRYLOV_BLOCK, _krylov_depth(k)
 
-    def extend(carry: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
-        basis, V = carry  # the basis is in rows, and zero where it is not yet filled
+    def extend(carry: tuple[Array, ...], i: Array) -> tuple[tuple[Array, ...], Array]:
+        # The basis is zero where it is not yet filled. Keeping its transpose saves time.
+        basis, transposed, last, V = carry
         V = jnp.linalg.qr(V)[0]
-        V = jnp.linalg.qr(V - ((basis @ V).T @ basis).T)[0]  # removes what rounding left of it
-        basis, moved = lax.dynamic_update_slice_in_dim(basis, V.T, i * b, 0), apply(V)
-        parts = (basis @ moved).T
-        return (basis, moved - (parts @ basis).T), parts
+        V = jnp.linalg.qr(V - basis @ (transposed @ V))[0]  # removes what rounding left of it
+        moved, pair = apply(V), jnp.hstack([last, V])
+        parts = pair.T @ moved  # it has no others along the basis, but for rounding
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=i * b)
+        row = put(jnp.zeros((b, size + b), V.dtype), parts.T, axis=1)[:, b:]
+        return (put(basis, V, axis=1), put(transposed, V.T, axis=0), V, moved - pair @ parts), row
 
-    empty = jnp.zeros((depth * b, n), arbitrary.dtype)
-    (basis, _), rows = lax.scan(extend, (empty, arbitrary[:, :b]), jnp.arange(depth))
-    lower = jnp.tril(rows.reshape(depth * b, -1))
+    size, first = depth * b, arbitrary[:, :b]
+    empty = jnp.zeros((n, size), first.dtype)
+    start = empty, empty.T, jnp.zeros_like(first), first
+    (basis, *_), rows = lax.scan(extend, start, jnp.arange(depth))
+    lower = jnp.tril(rows.reshape(size, size))
     values, turn = eigh(lower + jnp.tril(lower, -1).T)
     close = values[:k] - values[b - 1 : k + b - 1] <= epsilon(values) ** 0.5 * values[:k]
-    return jnp.where(close.any(), arbitrary, (turn[:, :width].T @ basis).T)
+    return jnp.where(close.any(), arbitrary, basis @ turn[:, :width])
 
 
 @top_eigh.defjvp
@@ -231,7 +236,9 @@ def _leading(A: Array, most: Array | None, k: int, iterative: bool) -> tuple[Arr
 
 
 def _count_used(A: Array, axis: int) -> Array:
-    """How many columns (axis 0) or rows are not zero."""
+    """How many columns (axis 0) or rows are not zero. The rows of a large tall A all count."""
+    if axis == 1 and len(A) > A.shape[1] and A.size > 2**20:
+        return jnp.int32(len(A))
     peaks = inverse_peak(A, axis)
     return summaries([peaks != 0], [peaks])[0].astype(jnp.int32)
 

@@ -42,5 +42,5 @@ def in_blocks(array: Array, block: int, fill: int = 0) -> Array:
 
 
 def block_rows(columns: int) -> int:
-    """How many rows of a matrix this wide to hold at a time."""
-    return max(1, min(256, 2**24 // columns))
+    """How many rows of a matrix this wide to hold at a time. A CPU's should stay in its cache."""
+    return max(1, min(256, 2**24 // columns) if on_cpu() else 2**26 // columns)

@@ -24,6 +24,7 @@ from rlsjax._backend.linalg import (
     divide,
     epsilon,
     gram,
+    normal_equations,
     rough_norm,
     row_norms,
     summaries,
@@ -142,10 +143,10 @@ def ridge_solve(
     That is the error of `queries` @ W, or else of W and of AW. It suits few columns of Y.
     """
     given, (A, Y, lam) = (A, Y, lam), lax.stop_gradient((A, Y, lam))
-    products = gram(A if by_samples else A.T)
+    products, targets = (gram(A), Y) if by_samples else normal_equations(A, Y)
     G = add_diagonal(products, lam)
     L, k = cholesky(G), Y.shape[1]
-    solved = backward(L, forward(L, jnp.hstack([Y if by_samples else A.T @ Y, scaled_probes(G)])))
+    solved = backward(L, forward(L, jnp.hstack([targets, scaled_probes(G)])))
     W, probed = solved[:, :k], solved[:, k:]
     error = gram_error(G, probed)
     if by_samples:  # Aᵀ damps G's weakest directions, such as the one that centring leaves

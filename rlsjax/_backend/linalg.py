@@ -1,11 +1,15 @@
 """Matrix helpers with finite derivatives."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from rlsjax._backend.strategy import on_cpu
 
 _SMALL = 4096  # XLA hands larger reductions to a library, and compiles nothing for them
 
@@ -36,9 +40,27 @@ def row_norms(A: Array) -> Array:
     return root(jnp.sum(A * A, axis=-1))
 
 
+def column_sums(A: Array) -> Array:
+    """The sum of the rows."""
+    return _folded(jnp.add, A).sum(axis=0)
+
+
+def _folded(operation: Callable[[Array, Array], Array], A: Array) -> Array:
+    """Fewer rows, for which reducing the columns by `operation` gives the same result.
+
+    A CPU writes out whatever formula it reduces, unless that is first folded entry by entry. On
+    several devices, folding would move rows between them.
+    """
+    if A.size < 2**20 or len(A) < 64 or not on_cpu() or jax.device_count() > 1:
+        return A
+    m = len(A) // 8
+    eighths = functools.reduce(operation, (A[i * m : (i + 1) * m] for i in range(8)))
+    return jnp.concatenate([eighths, A[8 * m :]])
+
+
 def column_norms(A: Array) -> Array:
     """The length of each column."""
-    return root(jnp.sum(A * A, axis=0))
+    return root(column_sums(A * A))
 
 
 def summaries(sums: Sequence[Array], maxima: Sequence[Array], axis: int | None = None) -> tuple:
@@ -51,7 +73,8 @@ def summaries(sums: Sequence[Array], maxima: Sequence[Array], axis: int | None =
     dtype = jnp.result_type(*arrays)
     arrays = [array.astype(dtype) for array in arrays]
     if _strides(arrays[0], axis):
-        return tuple((jnp.sum if i < len(sums) else jnp.max)(a, axis) for i, a in enumerate(arrays))
+        peaks = (_folded(jnp.maximum, a).max(axis) for a in arrays[len(sums) :])
+        return (*map(column_sums, arrays[: len(sums)]), *peaks)
     operations = [jnp.add] * len(sums) + [jnp.maximum] * len(maxima)
     starts = [np.array(0 if op is jnp.add else -np.inf, dtype) for op in operations]
     return lax.reduce(
@@ -70,10 +93,11 @@ def _strides(A: Array, axis: int | None) -> bool:
 def extremes(A: Array, axis: int | None = None) -> tuple[Array, Array]:
     """The least and the largest entries."""
     if _strides(A, axis):
-        return lax.stop_gradient((A.min(axis), A.max(axis)))
+        A = lax.stop_gradient(A)
+        return _folded(jnp.minimum, A).min(axis), _folded(jnp.maximum, A).max(axis)
     if axis is None and A.ndim == 2 and A.size > 2**20:  # a CPU vectorises only across columns
         low, high = extremes(A, 0)
-        return low.min(), high.max()
+        return -(-low).max(), -(-high).min()  # the signs keep XLA from merging the two passes
     low, high = summaries([], [-A, A], axis)
     return -low, high
 
@@ -81,7 +105,7 @@ def extremes(A: Array, axis: int | None = None) -> tuple[Array, Array]:
 def rough_sum(A: Array, axis: int | None = None) -> Array:
     """One of `summaries`' sums. Without a twin that is also read, XLA would make it a plain one."""
     if A.size > _SMALL:
-        return lax.stop_gradient(A).sum(axis)
+        return lax.stop_gradient(column_sums(A) if axis == 0 else A.sum(axis))
     return lax.max(*summaries([A, A], [], axis))
 
 
@@ -140,11 +164,19 @@ def zero_diagonal(A: Array) -> Array:
 
 def gram(A: Array) -> Array:
     """AAᵀ. XLA has no symmetric product, so a large one is put together from its lower blocks."""
-    if len(A) < 192 or len(A) * A.size < 2**28:
-        return A @ A.T
-    parts = jnp.array_split(A, 3)
+    parts = _tiles(A)
     lower = [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
-    return jnp.block([lower[i] + [row[i].T for row in lower[i + 1 :]] for i in range(3)])
+    return jnp.block([own + [row[i].T for row in lower[i + 1 :]] for i, own in enumerate(lower)])
+
+
+def normal_equations(A: Array, Y: Array) -> tuple[Array, Array]:
+    """AᵀA and AᵀY, from one copy of A."""
+    return gram(A.T), jnp.vstack([part @ Y for part in _tiles(A.T)])
+
+
+def _tiles(A: Array) -> list[Array]:
+    small = len(A) < 192 or A.shape[1] < 384 or len(A) * A.size < 2**28
+    return [A] if small else jnp.array_split(A, 3)
 
 
 def implicit(

@@ -32,5 +32,5 @@ def platform() -> str:
 
 
 def on_cpu() -> bool:
-    """Whether programs take the CPU's form."""
+    """Whether programs take the CPU's form, as `strategy` decides."""
     return platform() == "cpu" if _chosen.value == "auto" else _chosen.value == "cpu"

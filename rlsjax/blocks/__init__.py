@@ -1,5 +1,6 @@
 """The public parts from which every method is built. docs/extending.md shows how to use them."""
 
+from rlsjax._backend.precision import pin_exports
 from rlsjax.blocks.advice import FLAT
 from rlsjax.blocks.alignment import N_PICKS, Aligned, align, as_affinity, cluster_coordinates
 from rlsjax.blocks.checks import at_most
@@ -60,7 +61,17 @@ from rlsjax.blocks.linalg import (
     svd,
     typical,
 )
-from rlsjax.blocks.loop import Progress, Solver, block_rows, iterate, map_rows, repeat, spoil, when
+from rlsjax.blocks.loop import (
+    Progress,
+    Solver,
+    block_rows,
+    iterate,
+    map_rows,
+    on_cpu,
+    repeat,
+    spoil,
+    when,
+)
 from rlsjax.blocks.masks import keep, keep_pairs, kept_count, kept_mean, kept_rows, shuffled
 from rlsjax.blocks.neighbours import closest, closest_centred, nearest, rounding, squared_distances
 from rlsjax.blocks.prox import polar_factor, shrink_entries, shrink_rows, shrink_singular_values
@@ -266,6 +277,7 @@ __all__ = [
     "nearest",
     "noise_along",
     "nonnegative_start",
+    "on_cpu",
     "one_hot",
     "oriented",
     "polar_factor",
@@ -310,3 +322,4 @@ __all__ = [
     "within_factor",
     "within_scatter",
 ]
+pin_exports(globals(), __all__)

@@ -16,6 +16,7 @@ from rlsjax._backend import memory
 from rlsjax._backend.arrays import on_host
 from rlsjax._backend.branches import deferring, once
 from rlsjax._backend.compiler import is_small, quick_options
+from rlsjax._backend.pages import staged
 from rlsjax.blocks import advice, checks
 from rlsjax.blocks.arguments import Arguments, all_finite
 from rlsjax.blocks.info import ConvergenceWarning, Status, flag
@@ -85,10 +86,10 @@ def entry(
                 return _run_flagged(fn, arguments(traced), fixed.direct)
 
             with jax.default_matmul_precision("highest"):
-                staged = jax.jit(body, inline=True)
-                jaxpr = staged.trace(traced).jaxpr
+                inlined = jax.jit(body, inline=True)
+                jaxpr = inlined.trace(traced).jaxpr
                 _reserve(name, jaxpr, arguments(traced), fixed.pieces, too_large)
-                return staged(traced)
+                return inlined(traced)
 
         program.__name__ = program.__qualname__ = name
         compiled = jax.jit(program, static_argnums=0)
@@ -225,6 +226,7 @@ def _launch(
         mesh = jax.typeof(leaf).sharding.mesh if isinstance(leaf, jax.Array) else None
         if mesh is not None and mesh.explicit_axes:
             return _with_replicated_result(compiled, mesh, fixed)(traced)
+    traced = jax.tree.map(staged, traced) if direct else traced
     return (quick if direct and is_small(leaves) else compiled)(fixed, traced)
 
 

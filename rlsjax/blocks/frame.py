@@ -28,6 +28,7 @@ from rlsjax._backend.linalg import (
     rough_norm,
     summaries,
 )
+from rlsjax._backend.precision import pinned
 from rlsjax.blocks.checks import at_most
 from rlsjax.blocks.masks import keep, kept_count, kept_mean
 from rlsjax.blocks.neighbours import nearest
@@ -64,12 +65,14 @@ class Frame(NamedTuple):
         n, r = kept_count(self.Z, self.mask), self.Z.shape[1]
         return r if self.mask is None else jnp.minimum(n, r)
 
+    @pinned
     def to_features(self, directions: Array) -> Array:
         """Rows in these coordinates → rows over the d features."""
         if self.factor is not None:
             directions = backward(self.factor, directions.T).T
         return directions if self.basis is None else directions @ self.basis
 
+    @pinned
     def from_features(self, rows: Array) -> Array:
         """Rows over the d features → their coordinates."""
         rows = rows if self.basis is None else rows @ self.basis.T
@@ -80,6 +83,7 @@ class Frame(NamedTuple):
         """The rounding in each column of a residual Z − WZ."""
         return self.noise + epsilon(self.Z) * rough_norm(self.Z, 0)
 
+    @pinned
     def nearest(self, X: Array, normalize: Normalize, k: int, **among: Any) -> tuple[Array, Array]:
         """`nearest` in these coordinates; without PCA, from the raw samples X, which are exact."""
         if self.basis is not None and self.factor is None:

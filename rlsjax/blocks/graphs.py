@@ -12,6 +12,7 @@ from rlsjax._backend.branches import in_any_lane, spoil, when
 from rlsjax._backend.chebyshev import Ritz, are_few, block_width
 from rlsjax._backend.eigen import eigh, filtered_eigh
 from rlsjax._backend.linalg import divide, gram, inverse_peak, probes, root
+from rlsjax._backend.precision import pinned
 from rlsjax._backend.sparse import sparse_affinity
 from rlsjax.blocks.masks import keep, kept_count, kept_mean
 from rlsjax.blocks.ranking import fix_signs
@@ -46,6 +47,7 @@ class Edges(NamedTuple):
         scaled = (X[:, None, :] - X[self.index]) * root(self.weights)[:, :, None]
         return scaled.reshape(-1, X.shape[1])
 
+    @pinned
     def deviations(self, X: Array) -> Array:
         """√dᵢ (xᵢ − m), with m the mean weighted by the degrees d: a factor of XᵀDX about m."""
         degrees = self.degrees()

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from rlsjax._backend.branches import fallback, is_carried_along, spoil, when
 from rlsjax._backend.lanes import block_rows, lane_by_lane, map_rows
+from rlsjax._backend.strategy import on_cpu
 from rlsjax.blocks.info import History, Info, Status, flag
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "iterate",
     "lane_by_lane",
     "map_rows",
+    "on_cpu",
     "repeat",
     "spoil",
     "when",

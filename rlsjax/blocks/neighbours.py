@@ -154,7 +154,8 @@ def closest_centred(A: Array, B: Array, raw: tuple[Array, Array, Array] | None =
     If that rounded them, `raw` holds both as they were, and the factor.
     """
     search = _Search(*(raw or (A, B, jnp.ones((), A.dtype))), lambda: (A, B))
-    return _closest_of(search, *_sole_closest(A, B))
+    rough = jnp.float32 if A.size >= 2**20 else A.dtype
+    return _closest_of(search, *_sole_closest(A.astype(rough), B.astype(rough)))
 
 
 def closest(X: Array, X_train: Array) -> Array:

@@ -7,7 +7,7 @@ from rlsjax.blocks.embedding import Projection, oriented
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.frame import check_size
 from rlsjax.blocks.info import Status, closed_form, flag
-from rlsjax.blocks.linalg import leading_directions, noise_along
+from rlsjax.blocks.linalg import divide, leading_directions, noise_along
 from rlsjax.blocks.masks import kept_count
 from rlsjax.blocks.roles import ClassCount, Count, Labels, Mask, Samples
 from rlsjax.blocks.scaling import Normalize, fit_scaling
@@ -50,7 +50,9 @@ def fit_pca(
     variances = jnp.where(real, sigma / freedom**0.5, 0) ** 2
     info = closed_form(jnp.where(real[0], floor[0] / sigma[0] / 3, 0))
     info = flag(info, ~real.any(), Status.DEGENERATE)
-    components, largest = oriented(directions, scaled.centred, real), jnp.finfo(X.dtype).max
+    # Formed only once σ is known, these samples can take the memory that found it.
+    samples = scaled.centred * divide(1, sigma[0])
+    components, largest = oriented(directions, samples, real), jnp.finfo(X.dtype).max
     return Projection(
         components, scaled.mean, jnp.minimum(variances, largest), info, scaled.scaling
     )

@@ -1,5 +1,6 @@
 """Ridge, lasso, LRSP and l2,p, with the forms of them that a method calls inside its own body."""
 
+from rlsjax._backend.precision import pin_exports
 from rlsjax.solvers.factored import RidgeGraph
 from rlsjax.solvers.l2p import l2p_regression, l2p_solver
 from rlsjax.solvers.lasso import (
@@ -34,3 +35,4 @@ __all__ = [
     "sensitivity",
     "solve_lasso",
 ]
+pin_exports(globals(), __all__)

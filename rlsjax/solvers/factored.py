@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlsjax._backend.class_sums import class_product
+from rlsjax._backend.precision import pinned
 from rlsjax.blocks.classes import Classes, class_means
 from rlsjax.blocks.info import Info
 from rlsjax.blocks.loop import block_rows, map_rows
@@ -47,6 +48,7 @@ class RidgeGraph:
         graph = self.edit(lambda w, i: jnp.where(index[i][:, None] == index[None, :], w, 0))
         return graph if self.edits else dataclasses.replace(graph, only=classes)
 
+    @pinned
     def times(self, Z: Array, gain: Array | float = 1) -> tuple[Array, Info]:
         """WZ and its report. `gain` is how much later steps will magnify its rounding."""
         everyone = jnp.arange(len(Z))
@@ -69,6 +71,7 @@ class RidgeGraph:
 
         return times_graph(self.X, self.lam, product, lambda r: apply(r.weights, r.index), gain)
 
+    @pinned
     def topped_up(
         self, Z: Array, classes: Classes, where: Array | bool = True, gain: Array | float = 1
     ) -> tuple[Array, Info]:
@@ -86,6 +89,7 @@ class RidgeGraph:
         shortfall = jnp.where(where, ones - product[:, -1:], 0)
         return product[:, :-1] + shortfall * (mean + (mean - Z) / others), info
 
+    @pinned
     def residual(self) -> tuple[Array, Info]:
         """X − WX and its report. Without edits it is found with no subtraction."""
         if not self.edits:

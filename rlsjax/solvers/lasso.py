@@ -6,7 +6,9 @@ With correlations c = (x − wD)Dᵀ − κw, the weights are optimal when cⱼ 
 support and |cⱼ| ≤ μⱼ elsewhere.
 """
 
+import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -173,38 +175,51 @@ def _see_zeros(arguments: dict[str, Any]) -> None:
             arguments[name] = None if name == "l2" else value[..., None]
 
 
-def _on_all_cores(*, method: Method, history: int, **given: Any) -> Code | None:
+def _on_all_cores(*, method: Method, history: int = 0, **given: Any) -> Code | None:
     """A direct call, with its products formed once and its rows pivoted on all cores.
 
-    A call that is small or short of memory, or that fails, is left to the single program.
+    On a path, each pair of a penalty and a sample is a row. A call that is small or short of
+    memory, or that fails, is left to the single program.
     """
     X, constraints = given["X"], (given.pop("positive"), given.pop("sum_to_one"))
     if history or method not in ("auto", "pivot"):
         return None
-    shares = share_count(X, given.get("dictionary", X), cores_for(given))
+    given = {name: value for name, value in given.items() if value is not None}
+    shape = (len(given["lams"]), len(X)) if "lams" in given else (len(X),)
+    shares = share_count(math.prod(shape), given.get("dictionary", X), cores_for(given))
     if shares < 2:
         return None
     with jax.default_matmul_precision("highest"):
-        code = in_shares(_solve_rows, _posed(constraints, given), len(X), shares)
+        code = in_shares(_solve_rows, _posed(constraints, given), shape, shares)
     failed = on_host(code.info.status).max() >= Status.NON_FINITE
     return None if failed or not np.isfinite(on_host(code.weights)).all() else code
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _posed(constraints: tuple[bool, bool], given: dict[str, Any]) -> tuple[Problem, Any, Array]:
-    arguments = Arguments(given, {name: roles_of(lasso_code)[name] for name in given}, 1)
+    roles = roles_of(lasso_path if "lams" in given else lasso_code)
+    arguments = Arguments(given, {name: roles[name] for name in given}, 1)
     arguments.cover()
     arguments.make_integers()
-    X, lam, leave_out = given["X"], given["lam"], "dictionary" not in given
-    options = _options(lam, given["l2"], *constraints, given["mask"], leave_out)
-    problem = pose(X, given.get("dictionary", X), lam, "pivot", given["tol"], **options)
-    return factored(problem), problem.start(given["init"]), given["max_iter"]
+    X, leave_out = given["X"], "dictionary" not in given
+
+    def at(lam: Array) -> Problem:
+        options = _options(lam, given.get("l2"), *constraints, given.get("mask"), leave_out)
+        return pose(X, given.get("dictionary", X), lam, "pivot", given.get("tol"), **options)
+
+    if "lams" not in given:
+        problem = at(given["lam"])
+        return factored(problem), problem.start(given.get("init")), given["max_iter"]
+    mu = jax.vmap(lambda lam: at(lam).mu)(given["lams"])
+    problem = dataclasses.replace(at(given["lams"][0]), mu=mu.reshape(-1, mu.shape[2]))
+    return factored(problem), None, given["max_iter"]
 
 
 @jax.jit
 def _solve_rows(posed: tuple[Problem, Any, Array], rows: Array) -> Code:
     whole, start, max_iter = posed
-    problem, start = some_rows(whole, rows), None if start is None else start[rows]
+    problem = some_rows(whole, rows)
+    start = problem.start(None) if start is None else start[rows]
     return _as_code(problem, *_drive_pivots(problem, start, max_iter, 0))
 
 
@@ -328,7 +343,7 @@ def lasso_graph(
     return solve_lasso(X, X, lam, method, tol, max_iter, init, history, **options)
 
 
-@entry(check=_see_zeros, degenerate=STRANDED)
+@_coding(differentiable=False)
 def lasso_path(
     X: Samples,
     dictionary: TrainingSamples = None,
@@ -347,8 +362,8 @@ def lasso_path(
     Args:
         X: (n, d) samples.
         dictionary: (m, d) atoms. Left out, each sample is coded on the others.
-        lams: The penalties, one number for each solution. Each solution starts the next, so list
-            them from largest to smallest.
+        lams: The penalties, one number for each solution. List them from largest to smallest: each
+            solution starts the next, unless a direct call shares them among a CPU's cores.
         l2: The weight of the squared penalty.
         positive: Whether the weights must be at least 0.
         sum_to_one: Whether each row's weights must sum to 1.
@@ -371,9 +386,12 @@ def lasso_path(
     """
     D = X if dictionary is None else dictionary
     options = _options(lams[0], l2, positive, sum_to_one, mask, leave_out=dictionary is None)
+    first = pose(X, D, lams[0], method, tol, **options)
+    first = first if first.method == "proximal" else factored(first)  # only ADMM's depend on λ
 
     def solve(start: Array, lam: Array) -> tuple[Array, Code]:
-        code = solve_lasso(X, D, lam, method, tol, max_iter, start, **options)
+        mu = pose(X, D, lam, method, tol, **options).mu
+        code = _solve(dataclasses.replace(first, mu=mu), start, max_iter)
         return code.weights, code
 
     return lax.scan(solve, jnp.zeros((len(X), len(D)), X.dtype), lams)[1]
@@ -501,7 +519,16 @@ def solve_lasso(
     """
     options = _options(lam, l2, positive, sum_to_one, mask, leave_out)
     options |= {"zero_penalties": zero_penalties, "atom_mask": atom_mask}
-    problem = pose(X, D, lam, method, tol, **options)
+    return _solve(pose(X, D, lam, method, tol, **options), init, max_iter, history, store_gram)
+
+
+def _solve(
+    problem: Problem,
+    init: Array | None,
+    max_iter: Array | int,
+    history: int = 0,
+    store_gram: bool = True,
+) -> Code:
     drive = _drive_proximal if problem.method == "proximal" else _drive_pivots
 
     def solve(problem: Problem, init: Array | None, max_iter: Array) -> tuple[Array, Info]:

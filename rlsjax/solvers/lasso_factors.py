@@ -39,8 +39,10 @@ class Spectrum(NamedTuple):
 
 
 def factored(problem: Problem, store_gram: bool = True) -> Problem:
-    """The problem with the `factors` that its method needs."""
+    """The problem with the `factors` that its method needs, unless it has them."""
     X, D, G = problem.X, problem.D, None
+    if problem.factors is not None:
+        return problem
     if problem.method == "proximal":
         return dataclasses.replace(problem, factors=_spectrum(problem))
     if store_gram and len(D) <= max(4096, 8 * len(X)):
@@ -109,22 +111,26 @@ def pivot(
     )
 
 
-def share_count(X: Array, D: Array, cores: int) -> int:
-    """Among how many of the `cores` to share the rows.
+def share_count(n: int, D: Array, cores: int) -> int:
+    """Among how many of the `cores` to share n rows.
 
     Each gets about a millisecond of pivots or more, and all must surely fit in memory at once.
     """
-    n, (m, d) = len(X), D.shape
+    m, d = D.shape
     worthwhile = min(cores, n, n * (m + 100) // 2**13)
     if worthwhile < 2:
         return 1
-    common = X.dtype.itemsize * (32 * n * (m + d) + m * min(m, 4096 + 8 * n))
-    each = X.dtype.itemsize * m * (4 * d + 48) + 2**28
+    common = D.dtype.itemsize * (32 * n * (m + d) + m * min(m, 4096 + 8 * n))
+    each = D.dtype.itemsize * m * (4 * d + 48) + 2**28
     return min(worthwhile, (device_memory() // 2 - common) // each)
 
 
 def some_rows(problem: Problem, rows: Array) -> Problem:
-    """A problem that is `factored` for pivoting, cut down to these samples."""
-    own = {name: getattr(problem, name)[rows] for name in ("X", "mu", "lengths", "stranded")}
-    G, products = problem.factors
-    return dataclasses.replace(problem, factors=Products(G, products[rows]), **own)
+    """A problem that is `factored` for pivoting, cut down to these rows of μ.
+
+    Those of a path go through the samples once for each penalty.
+    """
+    (G, products), samples = problem.factors, rows % len(problem.X)
+    own = {name: getattr(problem, name)[samples] for name in ("X", "lengths", "stranded")}
+    factors = Products(G, products[samples])
+    return dataclasses.replace(problem, mu=problem.mu[rows], factors=factors, **own)

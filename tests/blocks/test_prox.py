@@ -6,21 +6,20 @@ import pytest
 import scipy.linalg
 from hypothesis import given
 
-from rlsjax import strategy
+from rlsjax import blocks, strategy
 from rlsjax._backend.polynomial import quintics
-from rlsjax.blocks import prox
 from tests.strategies import WIDE, assert_close, conditions, matrix, orthonormal, scales, seeds
 
 # Z is the proximal point of a norm if A − Z has dual norm at most t and ⟨A − Z, Z⟩ = t‖Z‖.
 NUCLEAR = (lambda Z: np.linalg.norm(Z, "nuc"), lambda G: np.linalg.norm(G, 2))
 NORMS = {
-    prox.shrink_entries: (lambda Z: np.abs(Z).sum(), lambda G: np.abs(G).max()),
-    prox.shrink_rows: (
+    blocks.shrink_entries: (lambda Z: np.abs(Z).sum(), lambda G: np.abs(G).max()),
+    blocks.shrink_rows: (
         lambda Z: np.linalg.norm(Z, axis=1).sum(),
         lambda G: np.linalg.norm(G, axis=1).max(),
     ),
-    prox.shrink_singular_values: NUCLEAR,
-    functools.partial(prox.shrink_singular_values, method="polynomial"): NUCLEAR,
+    blocks.shrink_singular_values: NUCLEAR,
+    functools.partial(blocks.shrink_singular_values, method="polynomial"): NUCLEAR,
 }
 
 
@@ -38,7 +37,7 @@ def test_both_forms_of_thresholding_equal_that_of_an_svd(dtype, method):
     A = matrix(np.random.default_rng(0), WIDE).T
     U, sigma, Vt = np.linalg.svd(A, full_matrices=False)
     t = np.median(sigma)
-    Z = jax.jit(prox.shrink_singular_values, static_argnums=2)(A, t, method)
+    Z = jax.jit(blocks.shrink_singular_values, static_argnums=2)(A, t, method)
     assert_close(Z, U * np.maximum(sigma - t, 0) @ Vt, 1e-4 if dtype == np.float32 else 1e-9)
 
 
@@ -46,7 +45,7 @@ def test_products_resolve_singular_values_next_to_the_threshold(dtype):
     rng, t = np.random.default_rng(0), 0.1
     sigma = np.r_[1, t * (1 + np.geomspace(1e-9, 0.9, 11) * (-1) ** np.arange(11))]
     U, V = orthonormal(rng, 20, 12), orthonormal(rng, 12, 12)
-    Z = jax.jit(prox.shrink_singular_values, static_argnums=2)(U * sigma @ V, t, "polynomial")
+    Z = jax.jit(blocks.shrink_singular_values, static_argnums=2)(U * sigma @ V, t, "polynomial")
     assert_close(Z, U * np.maximum(sigma - t, 0) @ V, 1e-5 if dtype == np.float32 else 1e-7)
 
 
@@ -62,7 +61,7 @@ def test_the_polar_factor_is_scipys_and_leaves_out_a_zero_column(dtype, name):
     A = 1e20 * matrix(np.random.default_rng(0), WIDE, 1e3).T
     A[:, 0] = 0
     with strategy(name):
-        polar = jax.jit(prox.polar_factor)
+        polar = jax.jit(blocks.polar_factor)
         found, of_zero = polar(A), polar(0 * A)
     expected = np.c_[A[:, 0], scipy.linalg.polar(A[:, 1:])[0]]
     assert_close(found, expected, 1e-3 if dtype == np.float32 else 1e-10)

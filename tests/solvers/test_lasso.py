@@ -300,7 +300,7 @@ def test_rows_shared_among_cores_give_the_result_of_one_program(x64, monkeypatch
     monkeypatch.setattr("rlsjax.solvers.lasso.in_shares", spy)
     with pytest.warns(ConvergenceWarning), jax.default_matmul_precision("bfloat16"):
         shared = solve(**options)
-    assert spy.call_args.args[2:] == (131, 3) and 0 < shared.info.converged.sum() < 131
+    assert spy.call_args.args[2:] == ((131,), 3) and 0 < shared.info.converged.sum() < 131
     single = jax.jit(lambda: solve(**options))()
     for a, b in zip(jax.tree.leaves(shared), jax.tree.leaves(single), strict=True):
         assert (a.dtype, a.shape, a.committed) == (b.dtype, b.shape, b.committed)
