@@ -111,10 +111,12 @@ def timed(call: Call, interface: str) -> Row | None:
     if (run := INTERFACES[interface](call)) is None:
         return None
     start = time.perf_counter()
-    jax.block_until_ready(run())
+    result = jax.block_until_ready(run())
     first, lanes = time.perf_counter() - start, LANES if interface in ("vmap", "sweep") else 1
     warm = clock(run, budget=0.1, rest=0)[1] / lanes
-    return {"case": call.name, "interface": interface, "first s": first, "warm ms": 1e3 * warm}
+    steps = int(np.max(result.info.n_iter)) if hasattr(result, "info") else 0
+    times = {"first s": first, "warm ms": 1e3 * warm}
+    return {"case": call.name, "interface": interface, "steps": steps, **times}
 
 
 def against(row: Row, reference: str, milliseconds: float) -> Row:
@@ -139,7 +141,8 @@ def own_rows(name: str, interfaces: Sequence[str], parts: Sequence[str]) -> Iter
     yield base
     for large in [(10 * n, d), (n, 10 * d)] * ("growth" in parts):
         if row := timed(at(large), "direct"):
-            yield against(row, "cost table", growth(name, small, large) * base["warm ms"])
+            ratio = growth(name, (*small, base["steps"]), (*large, row["steps"]))
+            yield against(row, "cost table", ratio * base["warm ms"])
     for interface in interfaces if "interfaces" in parts else []:
         if interface != "direct" and (row := timed(call, interface)):
             yield row if interface == "command" else against(row, "direct", base["warm ms"])

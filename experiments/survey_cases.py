@@ -20,16 +20,24 @@ FUNCTIONS = [
     if inspect.isfunction(getattr(rlsjax, name)) and name not in _COMPUTE_NOTHING
 ]
 
-# The cost table of docs/sweeps.md, in n, d and r = min(n, d). The first match counts.
-_COSTS: dict[str, Callable[[int, int, int], float]] = {
-    "lrsp|lrr|ggefs|frequency|kernel": lambda n, d, r: n**3 + n * n * d,
-    "lasso|src|spp|dsnpe|ridge_code|ridge_graph|crp|embedding": lambda n, d, r: n * n * d,
-    "lpp|lpdp|npe|udp|mfa|neighbor|nn_acc|laplacian": lambda n, d, r: n * d * (n + r),
-    "alignment|mcfs|udfs|ndfs|gloss|nefs|tune": lambda n, d, r: n * d * (n + r),
-    "spectral": lambda n, d, r: n * n,
-    "variance|random|kmeans|transform": lambda n, d, r: n * d,
-    "nmi|clustering_accuracy": lambda n, d, r: n * np.log(n),
-    "": lambda n, d, r: n * d * r,
+# The cost table of docs/sweeps.md, in n, d, r = min(n, d) and the steps t. The first match counts.
+_COSTS: dict[str, Callable[[int, int, int, int], float]] = {
+    "lrsp|lrr|ggefs|frequency": lambda n, d, r, t: n * n * d + t * (n**3 + r * r * d),
+    "kernel": lambda n, d, r, t: n**3 + n * n * d,
+    "lasso|src|spp|dsnpe": lambda n, d, r, t: n * n * (d + t * t),
+    "ridge_code|ridge_graph|crp|crc|embedding": lambda n, d, r, t: n * n * d,
+    "lpp|lpdp|npe|udp|mfa|neighbor|nn_acc|laplacian": lambda n, d, r, t: n * d * (n + r),
+    "alignment|mcfs|tune": lambda n, d, r, t: n * d * (n + r),
+    "udfs|ndfs": lambda n, d, r, t: n * d * (n + t * r),
+    "gloss": lambda n, d, r, t: n * n * d + t * r * d * CLASSES,
+    "nefs": lambda n, d, r, t: t * n * n * d,
+    "dlsr": lambda n, d, r, t: n * r * (d + t * CLASSES),
+    "l2p|rfs": lambda n, d, r, t: t * n * d * r,
+    "spectral": lambda n, d, r, t: n * n,
+    "kmeans": lambda n, d, r, t: t * n * d,
+    "variance|random|transform": lambda n, d, r, t: n * d,
+    "nmi|clustering_accuracy": lambda n, d, r, t: n * np.log(n),
+    "": lambda n, d, r, t: n * d * r,
 }
 
 
@@ -47,11 +55,11 @@ def small_shape(name: str) -> tuple[int, int]:
     return (50, 100) if re.search("lrsp|lrr|ggefs|frequency", name) else (200, 100)
 
 
-def growth(name: str, small: tuple[int, int], large: tuple[int, int]) -> float:
-    """How many times more the larger shape should cost. Each term alone may grow tenfold."""
+def growth(name: str, small: tuple[int, int, int], large: tuple[int, int, int]) -> float:
+    """How many times more the larger (n, d, steps) should cost. Each term may grow tenfold."""
     cost = next(cost for pattern, cost in _COSTS.items() if re.search(pattern, name))
-    ratio = cost(*large, min(large)) / cost(*small, min(small))
-    return max(ratio, 10)
+    before, after = (cost(n, d, min(n, d), max(t, 1)) for n, d, t in (small, large))
+    return max(after / before, 10)
 
 
 def call_of(name: str, shape: tuple[int, int]) -> Call:

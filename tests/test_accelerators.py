@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rlsjax
-from rlsjax import Status
+from rlsjax import Status, blocks, solvers
 from rlsjax import sklearn as estimators
 from rlsjax.selection.gloss import fit_gloss
 from tests.strategies import TALL, WIDE, assert_close, labelled, matrix
@@ -52,6 +52,20 @@ def test_a_strategy_reaches_a_function_that_is_compiled_already():
     assert texts["cpu"] != texts["accelerator"] and texts["auto"] in list(texts.values())[1:]
     with pytest.raises(ValueError, match="accelerator"):
         rlsjax.strategy("gpu")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda X: blocks.closest(X, X + 1),
+        lambda X: blocks.shrink_singular_values(X.T, np.float32(1)),
+        lambda X: blocks.make_frame(X).from_features(X),
+        lambda X: solvers.solve_lasso(X, X, np.float32(0.1)),
+    ],
+)
+def test_blocks_keep_full_precision_outside_entry(use):
+    products = re.findall(r".*dot_general.*", jax.jit(use).lower(X).as_text())
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
 def test_a_failed_lane_forces_no_qr_on_the_others(count):

@@ -38,12 +38,22 @@ def test_nmi(normalizer):
 
 
 @given(rng=seeds)
-def test_kmeans_is_a_fixed_point_as_good_as_scikit_learns(rng):
+def test_kmeans_ends_at_a_fixed_point_of_lloyds_step(rng):
     X = 1e4 + labelled(rng, (90, 5))[0]
     result = rlsjax.kmeans(X, n_clusters=3)
     labels = np.asarray(result.labels)
     assert_close(result.centers, [X[labels == c].mean(axis=0) for c in range(3)], 1e-6)
-    assert_close(result.inertia, cluster.KMeans(3, n_init=10, random_state=0).fit(X).inertia_, 1e-2)
+    squares = ((X[:, None] - np.float64(result.centers)) ** 2).sum(axis=2)
+    assert_close(result.inertia, squares.min(axis=1).sum(), 1e-3)
+
+
+def test_kmeans_finds_minima_as_good_as_scikit_learns():
+    """Either may miss the best one on some data, so these seeds are fixed."""
+    sets = [1e4 + labelled(np.random.default_rng(seed), (90, 5))[0] for seed in range(24)]
+    ours = [rlsjax.kmeans(X, n_clusters=3).inertia for X in sets]
+    theirs = [cluster.KMeans(3, n_init=10, random_state=0).fit(X).inertia_ for X in sets]
+    excess = np.divide(ours, theirs) - 1
+    assert np.abs(excess).max() < 1e-2 and excess.mean() < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,18 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def cores_for(arguments: Any) -> int:
-    """The cores that a direct call may share its rows among: 1 unless it is for one CPU device."""
+def for_one_cpu(arguments: Any) -> bool:
+    """Whether a direct call is for one CPU device, so that the host may do a part of it."""
     placed = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
     devices = {device for leaf in placed for device in leaf.devices()}
     one_cpu = len(devices) <= 1 and all(device.platform == "cpu" for device in devices)
     plain = jax.sharding.get_abstract_mesh().empty and not jax.config.values["jax_disable_jit"]
-    return usable_cores() if one_cpu and plain and on_cpu() and platform() == "cpu" else 1
+    return one_cpu and plain and on_cpu() and platform() == "cpu"
+
+
+def cores_for(arguments: Any) -> int:
+    """The cores that a direct call may share its rows among."""
+    return usable_cores() if for_one_cpu(arguments) else 1
 
 
 def in_shares(solve: Any, common: Any, shape: tuple[int, ...], shares: int) -> Any:

@@ -134,7 +134,7 @@ def _krylov_start(apply: Callable[[Array], Array], arbitrary: Array, k: int) -> 
     """
     (n, width), b, depth = arbitrary.shape, _KRYLOV_BLOCK, _krylov_depth(k)
 
-    def extend(carry: tuple[Array, ...], i: Array) -> tuple[tuple[Array, ...], Array]:
+    def extend(carry: Any, i: Array) -> tuple[Any, Array]:
         # The basis is zero where it is not yet filled. Keeping its transpose saves time.
         basis, transposed, last, V = carry
         V = jnp.linalg.qr(V)[0]

@@ -45,17 +45,22 @@ def column_sums(A: Array) -> Array:
     return _folded(jnp.add, A).sum(axis=0)
 
 
-def _folded(operation: Callable[[Array, Array], Array], A: Array) -> Array:
-    """Fewer rows, for which reducing the columns by `operation` gives the same result.
+def squared_lengths(A: Array) -> Array:
+    """The squared length of each row."""
+    return _folded(jnp.add, A * A, 1).sum(axis=1)
+
+
+def _folded(operation: Callable[[Array, Array], Array], A: Array, axis: int = 0) -> Array:
+    """A shorter array, which `operation` reduces along this axis to the same result.
 
     A CPU writes out whatever formula it reduces, unless that is first folded entry by entry. On
     several devices, folding would move rows between them.
     """
-    if A.size < 2**20 or len(A) < 64 or not on_cpu() or jax.device_count() > 1:
+    if A.size < 2**20 or A.shape[axis] < 64 or not on_cpu() or jax.device_count() > 1:
         return A
-    m = len(A) // 8
-    eighths = functools.reduce(operation, (A[i * m : (i + 1) * m] for i in range(8)))
-    return jnp.concatenate([eighths, A[8 * m :]])
+    part, m = functools.partial(lax.slice_in_dim, A, axis=axis), A.shape[axis] // 8
+    eighths = functools.reduce(operation, (part(i * m, (i + 1) * m) for i in range(8)))
+    return jnp.concatenate([eighths, part(8 * m, None)], axis)
 
 
 def column_norms(A: Array) -> Array:

@@ -1,6 +1,7 @@
 """Refusing, from shapes alone, a job that cannot fit."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -35,8 +36,11 @@ def device_memory() -> int:
 
 def _installed_memory() -> int:
     stats = jax.local_devices()[0].memory_stats()
-    if stats and "bytes_limit" in stats:
-        return int(stats["bytes_limit"])
+    return int(stats["bytes_limit"]) if stats and "bytes_limit" in stats else _host_memory()
+
+
+@functools.cache
+def _host_memory() -> int:
     if hasattr(os, "sysconf"):
         return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits())
     return 16 * 2**30  # Windows does not say

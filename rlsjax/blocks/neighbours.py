@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlsjax._backend.least import least
-from rlsjax._backend.linalg import epsilon, extremes, gram, inverse_peak, summaries
+from rlsjax._backend.linalg import epsilon, extremes, gram, inverse_peak, squared_lengths, summaries
 from rlsjax.blocks.checks import at_most
 from rlsjax.blocks.loop import block_rows, map_rows, when
 from rlsjax.blocks.masks import keep
@@ -26,7 +26,7 @@ _UNDERFLOW = 1e-30  # and this, squares too small for float32
 
 def squared_distances(A: Array, B: Array, margin: float = 0) -> Array:
     """‖aᵢ − bⱼ‖² less `margin` · (‖aᵢ‖² + ‖bⱼ‖²). Up to `rounding(A)` of that sum is error."""
-    first, second = ((1 - margin) * jnp.sum(Z * Z, axis=1) for Z in (A, B))
+    first, second = ((1 - margin) * squared_lengths(Z) for Z in (A, B))
     return jnp.maximum(first[:, None] + second[None, :] - 2 * (gram(A) if A is B else A @ B.T), 0)
 
 
@@ -133,7 +133,7 @@ def _sole_closest(A: Array, B: Array) -> tuple[Array, Array, Array]:
     """Each row's nearest row of B, a bound on its squared distance, and whether it is in doubt."""
     lower = squared_distances(A, B, rounding(A))
     # The nearest row is within the least bound plus its rounding, and so is not much longer.
-    upper = lower.min(axis=1) * (1 + 7 * rounding(A)) + 10 * rounding(A) * jnp.sum(A * A, axis=1)
+    upper = lower.min(axis=1) * (1 + 7 * rounding(A)) + 10 * rounding(A) * squared_lengths(A)
     # One sum both counts the rows within that, and names the row if there is only one.
     names = len(B) + jnp.arange(len(B), dtype=jnp.float32)
     total = jnp.where(lower <= upper[:, None] + _UNDERFLOW, names[None, :], 0).sum(axis=1)

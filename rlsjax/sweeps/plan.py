@@ -1,5 +1,6 @@
 """Cutting a grid into equal boxes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from rlsjax._backend.memory import device_memory, peak_bytes
 from rlsjax._backend.strategy import on_cpu, platform
 from rlsjax.sweeps import jaxprs
-from rlsjax.sweeps.program import Job
+from rlsjax.sweeps.program import Job, Program
 
 # Each axis that a box spans adds a dimension to products; jaxlib 0.9's CPU ones abort at eight.
 _MOST_AXES = 4
@@ -29,11 +30,16 @@ class Boxes(NamedTuple):
 
 def lanes_that_fit(job: Job, devices: int) -> int:
     """How many points to give one device at a time, from shapes alone."""
-    per_point = max(1, peak_bytes(job.program.jaxpr))
+    per_point = _bytes_a_point(job.program)
     if not on_cpu():
         return max(1, device_memory() // 2 // per_point)
     # CPU devices share one memory, and gain nothing from a large batch once work is shared.
     return max(1, min(device_memory() // 4 // devices // per_point, max(64, 2**28 // per_point)))
+
+
+@functools.lru_cache(maxsize=32)
+def _bytes_a_point(program: Program) -> int:
+    return max(1, peak_bytes(program.jaxpr))
 
 
 def cut(job: Job, wanted: np.ndarray, lanes: int, devices: int = 1) -> Boxes:

@@ -23,6 +23,7 @@ def test_a_containers_limit_is_found(tmp_path, listing, files):
 
 
 def test_a_job_beyond_the_containers_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "_host_memory", memory._host_memory.__wrapped__)
     monkeypatch.setattr(memory, "container_limits", lambda: [2**30])
     with pytest.raises(ValueError, match=r"2\.0 GiB.*has 1\.0 GiB"):
         memory.reserve(2**31, "This job", "use less")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from rlsjax import kmeans
+from rlsjax import kmeans, neighbor_graph
 from rlsjax.blocks import closest, nearest
 
 N, K = 2100, 5
@@ -72,3 +72,22 @@ def test_starts_that_share_their_products_end_where_lloyd_would_stop():
     np.testing.assert_array_equal(found.labels, squares.argmin(axis=1))
     np.testing.assert_array_equal(found.labels, np.tile(found.labels[:4], N // 4))
     np.testing.assert_allclose(found.inertia, squares.min(axis=1).sum(), rtol=1e-5)
+
+
+def test_centres_kept_up_from_the_rows_that_move_are_the_clusters_means():
+    X, mask = np.float32(samples("plain", 500, float) / np.arange(1, 501)), np.arange(N) % 9 > 0
+    run = jax.jit(lambda X, steps: kmeans(X, n_clusters=4, n_init=2, max_iter=steps, mask=mask))
+    early, last = run(X, 10), run(X, 300)
+    assert 0 < early.info.error < 1 / 32 and last.info.converged
+    for found in (early, last):
+        means = [X[found.labels == c].mean(axis=0, dtype=float) for c in range(4)]
+        np.testing.assert_allclose(found.centers, means, atol=1e-5)
+    np.testing.assert_array_equal(last.labels[mask], cdist(X[mask], last.centers).argmin(axis=1))
+
+
+def test_a_large_graph_filled_on_the_host_is_that_of_one_program(x64):
+    X, mask = samples("whole numbers", 8, np.float64), np.arange(N) % 9 > 0
+    direct, traced = (f(X, mask=mask) for f in (neighbor_graph, jax.jit(neighbor_graph)))
+    for a, b in zip(jax.tree.leaves(direct), jax.tree.leaves(traced), strict=True):
+        assert (a.dtype, a.shape, a.committed) == (b.dtype, b.shape, b.committed)
+        np.testing.assert_allclose(a, b, atol=1e-14)

@@ -307,6 +307,20 @@ def test_rows_shared_among_cores_give_the_result_of_one_program(x64, monkeypatch
         np.testing.assert_allclose(a, b, atol=1e-11)
 
 
+@pytest.mark.parametrize("graph", [False, True])
+def test_a_path_shared_among_cores_is_that_of_one_program(x64, monkeypatch, graph):
+    rng = np.random.default_rng(0)
+    X, D = rng.normal(size=(23, 30)), None if graph else rng.normal(size=(20, 30))
+    options = {"lams": np.geomspace(9, 0.1, 11), "mask": np.arange(23) != 7, "sum_to_one": graph}
+    X[7], spy = np.nan, mock.Mock(wraps=cores.in_shares)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 3)
+    monkeypatch.setattr("rlsjax.solvers.lasso.in_shares", spy)
+    shared, single = lasso_path(X, D, **options), jax.jit(lambda: lasso_path(X, D, **options))()
+    assert spy.call_args.args[2:] == ((11, 23), 3) and shared.info.converged.all()
+    assert jax.tree.map(np.shape, shared) == jax.tree.map(np.shape, single)
+    np.testing.assert_allclose(shared.weights, single.weights, atol=1e-9)
+
+
 def test_the_vectorised_search_finds_the_first_largest_positive_entry(dtype):
     for values in ([-3, 2, 0, 2, 1], [1, np.inf, -np.inf, 5, np.inf], [1e-30, -1, -0.0, 0, 2e-30]):
         index, largest = kernels.first_largest(np.array(values, dtype))
