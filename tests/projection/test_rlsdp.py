@@ -97,11 +97,14 @@ def test_fisher_one_is_lda(x64, rng):
 
 
 @given(rng=seeds, scale=st.sampled_from([1e-25, 255.0, 1e25]))
-def test_row_order_rotation_and_units_change_nothing(rng, scale):
+def test_row_order_and_units_change_nothing_nor_does_a_rotation_of_unit_rows(rng, scale):
     X, y = labelled(rng, WIDE)
-    order, moved = rng.permutation(12), scale * X @ orthonormal(rng, 20, 20)
-    expected = transform(fit_rlsdp(X, y), X)
-    assert_close(transform(fit_rlsdp(moved[order], y[order]), moved), expected, 1e-3)
+    order, turned = rng.permutation(12), X @ orthonormal(rng, 20, 20)
+    # "auto" judges by the columns, so a rotation may change which scaling it chooses.
+    for normalize, moved in ("auto", scale * X), ("rows", scale * turned):
+        expected = transform(fit_rlsdp(X, y, normalize=normalize), X)
+        model = fit_rlsdp(moved[order], y[order], normalize=normalize)
+        assert_close(transform(model, moved), expected, 1e-3)
 
 
 def test_column_units_signs_and_constant_columns_change_nothing():

@@ -29,6 +29,8 @@ def planted(rng, shape=BROAD, informative=60):
     return X
 
 
+# Both hold after any number of steps. No limit on steps is enough for all data: see the next test.
+@pytest.mark.filterwarnings("ignore:.*did not converge")
 @pytest.mark.parametrize(("shape", "structure"), [(BROAD, "reconstruction"), (TALL, "laplacian")])
 @given(rng=seeds, p=st.sampled_from([0.5, 1.0]))
 def test_equals_the_literal_iteration_whose_objective_never_rises(x64, shape, structure, rng, p):
@@ -48,6 +50,18 @@ def test_equals_the_literal_iteration_whose_objective_never_rises(x64, shape, st
     np.testing.assert_array_equal(
         fit.order[:count], reference.alignment(X, [np.maximum(V, 0)], 2, 3, first)[0][:count]
     )
+
+
+def test_a_row_that_is_slowly_growing_back_is_waited_for(x64):
+    rng = np.random.default_rng(2097151)  # Row 248 falls below 1e-9, then gains 0.5% a step.
+    X, V = planted(rng, BROAD, 130), rng.normal(size=(30, 30)) / 30
+    options = {"beta": 0.3, "p": 1.0, "normalize": None, "history": 2000, "tol": 1e-3}
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        early = fit_ggefs(X, n_components=2, graph=V, **options)
+    late = fit_ggefs(X, n_components=2, graph=V, max_iter=5000, **options)
+    assert late.info.converged
+    assert early.scores[248] < 1e-5 * early.scores.max()
+    assert late.scores[248] > 1e-3 * late.scores.max()
 
 
 @given(rng=seeds)
