@@ -1,12 +1,14 @@
 """The `rlsjax` command: turns whatever stops a run into one line and an exit status."""
 
+import importlib.util
 import io
 import sys
 from collections.abc import Sequence
 
 from rlsjax.study import process
 
-_EXTRA = ("matplotlib", "openpyxl", "pandas", "PIL", "pymatreader", "scipy", "sklearn")
+_NEEDED = ("matplotlib", "pandas", "scipy", "sklearn", "threadpoolctl")  # some only at a run's end
+_EXTRA = (*_NEEDED, "openpyxl", "PIL", "pymatreader")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a feature name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if absent := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+            raise ModuleNotFoundError(name=absent[0])
         from rlsjax.study import commands
 
         return commands.run(argv)

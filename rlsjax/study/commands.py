@@ -1,23 +1,25 @@
-"""The flags of the four commands, and what they print."""
+"""The flags of the four commands, and what they print.
+
+scikit-learn, pandas and Matplotlib take a second to import, so a study starts without them.
+"""
 
 import argparse
 import ast
 import dataclasses
 import functools
+import importlib.util
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from rlsjax.store.files import check_new
-from rlsjax.study import recognition, samples, saved, selection, summaries
+from rlsjax.study import recognition, samples, selection
 from rlsjax.study.files import Dataset, load
 from rlsjax.study.fitting import OK
-from rlsjax.study.methods import PROJECTIONS, SELECTORS, Method, named, resolve
-from rlsjax.study.report import write_csv
+from rlsjax.study.methods import CLASSIFIERS, PROJECTIONS, SELECTORS, Method, named, resolve
 
 _SIZE: dict[str, Any] = {"type": int, "metavar": "N"}
 _SIZES: dict[str, Any] = {"type": int, "nargs": "+", "metavar": "N"}
@@ -56,7 +58,7 @@ _OPTIONS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "sessions": ("train on the first N samples of each class, in file order", _SIZE),
         "n_splits": ("how many random splits (default: 10)", _SIZE),
         "dimensions": ("where to score (default: about 12, up to 100)", _SIZES),
-        "classifier": ("default: nn, cosine 1-NN", {"choices": tuple(summaries.CLASSIFIERS)}),
+        "classifier": ("default: nn, cosine 1-NN", {"choices": tuple(CLASSIFIERS)}),
         "normalize": ("default: cv, cross-validated", {"choices": recognition.SCALINGS}),
     }
     | _SHARED,
@@ -175,11 +177,14 @@ def _methods(
 
 
 def digits() -> Dataset:
-    """The first 50 images of each of scikit-learn's bundled digits."""
-    bunch = load_digits()
-    rows, _ = samples.per_class_split(bunch.target, 50)
+    """The first 50 images of each of scikit-learn's digits, read without its slow import."""
+    package: Any = importlib.util.find_spec("sklearn")
+    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    X, y = table[:, :-1], table[:, -1].astype(int)
+    rows, _ = samples.per_class_split(y, 50)
+    names = [f"pixel_{row}_{column}" for row, column in np.ndindex(8, 8)]
     note = "scikit-learn's digits, the first 50 of each"
-    return Dataset(bunch.data[rows], bunch.target[rows], bunch.feature_names, (8, 8), None, (note,))
+    return Dataset(X[rows], y[rows], names, (8, 8), None, (note,))
 
 
 def describe(data: Dataset) -> str:
@@ -215,6 +220,8 @@ def _study(args: argparse.Namespace, options: dict[str, Any]) -> int:
 
 
 def _fit(args: argparse.Namespace, options: dict[str, Any]) -> int:
+    from rlsjax.study import saved
+
     if args.method == "all":
         raise ValueError(f"--method takes one of {', '.join(_MODELS)}.")
     (method,) = _methods([args.method], args, PROJECTIONS | SELECTORS)
@@ -230,10 +237,12 @@ def _fit(args: argparse.Namespace, options: dict[str, Any]) -> int:
 
 
 def _apply(args: argparse.Namespace, options: dict[str, Any]) -> int:
+    from rlsjax.study import report, saved
+
     model = saved.Saved.read(Path(args.model))
     labelled = any("label_" in name for name in _given(args, _LOAD))
     table = saved.apply(model, _load(args, unlabelled=not labelled), **options)
-    write_csv(table, Path(args.out), float_format=None)
+    report.write_csv(table, Path(args.out), float_format=None)
     if model.feature_names is None:
         _say("The model has no column names, so columns were matched by position.")
     _say(f"Wrote {len(table):,} samples to {args.out}")

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import numbers
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,8 @@ from rlsjax.sweeps.effort import hasty
 
 OK, FAILED = "ok", "failed: "
 Point: TypeAlias = Mapping[str, Any]
+# Tracing holds Python's lock anyway. Taken in turn, the first program compiles during the next.
+_TRACING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -179,7 +182,8 @@ class Fitter:
 
         def fit(problem: dict[str, Any], point: Any) -> Any:
             settings = {name: values[point] for name, values in problem["settings"].items()}
-            return self._fit(problem["data"], {**row.static, **settings})
+            with _TRACING:
+                return self._fit(problem["data"], {**row.static, **settings})
 
         return jax.jit(fit)
 

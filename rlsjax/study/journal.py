@@ -1,6 +1,7 @@
 """A study's folder: its plan, and each step's result under a key for all that decides it."""
 
 import contextlib
+import importlib.metadata
 import itertools
 import json
 import os
@@ -10,7 +11,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -25,11 +26,15 @@ from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import FAILED, OK, Point
 from rlsjax.study.methods import Method
 
+if TYPE_CHECKING:
+    from rlsjax.study.report import Report
+
 Progress: TypeAlias = Callable[[str], None] | None
 Result: TypeAlias = dict[str, Any]  # texts, and lists of numbers or texts
 
 STUDY = Kind("study", "run.json", 2)
 REQUIRED = ("protocol", "data", "methods", "tune", "versions")
+SUBSAMPLE = "subsample"  # the setting of the steps that only count how often features are selected
 _RESULTS, _EARLIER = "results", "earlier"
 _REPORTED = (
     *("runs.csv", "table.tex", "curves.pdf", "curves.png"),
@@ -68,6 +73,15 @@ class Run(NamedTuple):
     record: dict[str, Any]
     steps: list[Result]
 
+    def published(self) -> "Report":
+        """Its report, after writing its tables and figures."""
+        return _summaries().publish(self)
+
+
+def _summaries() -> Any:
+    """The module that reports. It is slow to import, so that is left until the fits have started."""
+    return importlib.import_module("rlsjax.study.summaries")
+
 
 def read_results(folder: Path) -> dict[str, Result]:
     """Every result in a study's store, by key."""
@@ -103,7 +117,8 @@ class Journal:
         sha = digest([data.X, *labels, json.dumps(data.feature_names, default=_plain)])
         fixed = {"protocol": protocol, "data": {"sha256": sha, "shape": data.X.shape}, **common}
         fixed["dtype"] = jax.dtypes.canonicalize_dtype(float).name
-        versions = environment("numpy", "scipy", "sklearn")
+        versions = environment("numpy", "scipy")
+        versions["sklearn"] = importlib.metadata.version("scikit-learn")
         versions["python"] = ".".join(platform.python_version_tuple()[:2])
         self.folder, self.fixed = Path(out), _as_json(fixed | {"versions": versions})
         self.before: dict[str, Any] | None = None
@@ -166,13 +181,16 @@ class Journal:
             steps = {name: self._steps(own) for name, own in left.items()}
             if self.overlaps:  # The user's own methods may not be safe on threads.
                 start = stack.enter_context(overlap.threads())
-                for name, method in {task.method.name: task.method for task in tasks}.items():
-                    if method.is_built_in:
-                        steps[name] = start(steps[name])
+                methods = {task.method.name: task.method for task in tasks}
+                # The baselines go first, to compile the scores while the others are being traced.
+                order = [name for name, method in methods.items() if method.fit is None]
+                order += [name for name, method in methods.items() if method.is_built_in]
+                steps |= {name: start(steps[name]) for name in order}
             for name in lines:
                 for line in lines[name]:
                     say(line)
                     next(steps[name])
+                _summaries()  # while the other methods are at work
         return joined(self.folder, record | {"version": STUDY.version}, self.results)
 
     def _steps(self, left: list[tuple[Task, dict[str, Any]]]) -> Iterator[str]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 import rlsjax
 from rlsjax.blocks import checks
@@ -15,6 +14,7 @@ from rlsjax.blocks.roles import Setting, Static, WordOr
 from rlsjax.tuning.rlsdp import tune_rlsdp
 
 ALL_FEATURES, RANDOM = "All features", "Random"
+CLASSIFIERS = {"nn": "cosine 1-NN", "crc": "CRC", "src": "SRC"}  # that score a projection
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Method:
         y = y if self.supervised or self.classifies else None
         settings = {**self.settings, **point}
         if self.is_transformer:
+            from sklearn.base import clone
+
             unseeded = [k for k, v in self.defaults.items() if "random_state" in k and v is None]
             model = clone(self.fit).set_params(**dict.fromkeys(unseeded, seed) | settings)
             return model.fit(X.copy(), y)

@@ -1,8 +1,8 @@
 """Running methods side by side: XLA compiles and computes without Python's lock."""
 
 import contextlib
-import os
 import queue
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,15 +10,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-from sklearn.exceptions import ConvergenceWarning as EstimatorWarning
+import scipy.linalg  # noqa: F401  (JAX uses its BLAS, whose threads can be limited only once loaded)
 from threadpoolctl import threadpool_limits
 
+from rlsjax._backend.cores import usable_cores
 from rlsjax._backend.memory import _limit
 from rlsjax._backend.strategy import _chosen
 from rlsjax.blocks.info import ConvergenceWarning
 
-_STALLS = (ConvergenceWarning, EstimatorWarning)
-_THREADS = 4
+_THREADS_A_CORE = 4  # most of them are waiting, for Python's lock or for a program that they share
+_MOST_THREADS = 8
 _thread = threading.local()
 
 
@@ -32,7 +33,7 @@ def stalls() -> Iterator[list[str]]:
     with contextlib.ExitStack() as stack:
         if outer is None:
             stack.enter_context(warnings.catch_warnings())
-            for category in _STALLS:
+            for category in _categories():
                 warnings.simplefilter("always", category)
             warnings.showwarning = _hear
         _thread.said = said
@@ -40,8 +41,14 @@ def stalls() -> Iterator[list[str]]:
         yield said
 
 
+def _categories() -> tuple[type[Warning], ...]:
+    """Our warning, and scikit-learn's if some method has brought that in."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    return ConvergenceWarning, getattr(theirs, "ConvergenceWarning", ConvergenceWarning)
+
+
 def _hear(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if issubclass(category, _STALLS):
+    if issubclass(category, _categories()):
         getattr(_thread, "said", []).append(str(message))
 
 
@@ -72,7 +79,7 @@ def threads() -> Iterator[Callable[[Iterator[Any]], Iterator[Any]]]:
         ready: queue.SimpleQueue = queue.SimpleQueue()
         return received(ready, pool.submit(run, items, ready))
 
-    pool = ThreadPoolExecutor(min(_THREADS, 1 + (os.cpu_count() or 1)))
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, _THREADS_A_CORE * usable_cores()))
     with stalls(), threadpool_limits(1, "blas"), pool:  # BLAS's own threads would spin on our cores
         try:
             yield start

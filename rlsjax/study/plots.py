@@ -39,6 +39,7 @@ def figure(
             undated = {"CreationDate": None} if suffix == "pdf" else None
             with atomically(Path(f"{path}.{suffix}")) as file:
                 canvas.savefig(file, format=suffix, dpi=200, metadata=undated)
+            canvas.set_layout_engine("none")  # the other formats keep this one's layout
 
 
 def literal(text: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from rlsjax.blocks.embedding import Projection, transform
 from rlsjax.blocks.info import Info
@@ -132,6 +131,11 @@ class Bench:
             totals[problem.scaling] += fit.then(score).value or 0
         return "columns" if totals["columns"] > totals["rows"] + _MARGIN * len(folds) else "rows"
 
+    def compile_ahead(self, method: Method, split: Split) -> None:
+        """Compile the method before the scaling is known, if a fit costs little beside that."""
+        if method.is_built_in and samples.is_tiny(self.X):
+            next(self.fitter(method).each([(Problem(split, "rows"), {})]))
+
     def scored(self, value: dict[str, Any], split: Split, size: int | None = None) -> Result:
         """The test curve, or with `size` the score there, and what the fit worked out."""
         if size is None:
@@ -176,8 +180,9 @@ class Bench:
         ]
         if failed := [curve for curve in curves if curve.value is None]:
             return failed[0]
-        means = pd.DataFrame([curve.value for curve in curves]).mean()
-        size = int(means.sort_index(ascending=False).round(3).idxmax())
+        scores = [curve.value for curve in curves]  # a small fold may lack the largest sizes
+        means = {k: np.mean([s[k] for s in scores if k in s]) for k in set().union(*scores)}
+        size = max(means, key=lambda k: (means[k].round(3), k))
         (fit,) = fitter.each([(problem, points[best])])
         chosen = {"chosen": label(points[best])}
         return fit.then(lambda value: self.scored(value, problem.split, size) | chosen)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rlsjax._backend.compiler import is_small, quick_options
 from rlsjax.blocks.info import Info, Status
 from rlsjax.blocks.ranking import Selection, estimated_rank
 from rlsjax.cluster import kmeans
 from rlsjax.metrics import clustering_accuracy, nmi
 from rlsjax.study import samples, search
+from rlsjax.study.compiling import small_program
 from rlsjax.study.fitting import Data, Fitter, Outcome, Point, Problem, facts, in_words
 from rlsjax.study.journal import Result
 from rlsjax.study.methods import RANDOM, Method, label, output
@@ -57,22 +57,23 @@ def worked_out(method: Method, model: Selection) -> dict[str, Any]:
     return facts(model.info, **{"rank": k} if _has_rank(method) or k > 1 else {})
 
 
-@functools.cache
-def _clustering_program(c: int, small: bool) -> Callable[..., Any]:
-    def one_start(Z: jax.Array, y: jax.Array, key: jax.Array) -> Any:
-        found = kmeans(Z, n_clusters=c, key=key, n_init=1)
-        scores = (f(y, found.labels, n_classes=c, n_clusters=c) for f in (clustering_accuracy, nmi))
-        return found.info.status, *scores
+@small_program("count", level=0)
+def _start_keys(seed: int, count: int) -> jax.Array:
+    return jax.random.key_data(jax.random.split(jax.random.key(seed), count))
 
-    return jax.jit(one_start, compiler_options=quick_options() if small else None)
+
+@small_program("c", level=1)
+def _one_start(Z: jax.Array, y: jax.Array, key: jax.Array, c: int) -> tuple[jax.Array, ...]:
+    found = kmeans(Z, n_clusters=c, key=jax.random.wrap_key_data(key), n_init=1)
+    scores = (f(y, found.labels, n_classes=c, n_clusters=c) for f in (clustering_accuracy, nmi))
+    return found.info.status, *scores
 
 
 def _clustered(Z: np.ndarray, y: np.ndarray, key: jax.Array, c: int) -> dict[str, float]:
-    """ACC and NMI of one k-means start into c clusters, in percent."""
-    program = _clustering_program(c, is_small([Z]))
-    status, accuracy, information = jax.device_get(program(np.asarray(Z, float), y, key))
-    if status != Status.CONVERGED:
-        kmeans(Z, n_clusters=c, key=key, n_init=1)  # a direct call says what is wrong
+    """ACC and NMI of one k-means start into c clusters, in percent, given its key's data."""
+    status, accuracy, information = _one_start(np.asarray(Z, float), y, key, c=c)
+    if status != Status.CONVERGED:  # a direct call says what is wrong
+        kmeans(Z, n_clusters=c, key=jax.random.wrap_key_data(key), n_init=1)
     return {"ACC": 100 * float(accuracy), "NMI": 100 * float(information)}
 
 
@@ -199,7 +200,7 @@ class Bench:
                     raise ValueError("It has no scores_ or ranking_, and there are no labels.")
                 return result
             rows = []
-            for run, key in enumerate(jax.random.split(jax.random.key(self.seed), self.n_starts)):
+            for run, key in enumerate(_start_keys(self.seed, count=self.n_starts)):
                 for size, (Z, _) in self.subsets(method, fitted, run).items():
                     for metric, score in _clustered(Z, self.y, key, c).items():
                         rows.append({"metric": metric, "size": size, "run": run, "score": score})

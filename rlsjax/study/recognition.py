@@ -3,20 +3,21 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlsjax._backend.arrays import digest
 from rlsjax.blocks.checks import as_count
-from rlsjax.study import journal, samples, summaries
+from rlsjax.study import journal, samples
 from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import Point, Problem
-from rlsjax.study.methods import ALL_FEATURES, PROJECTIONS, Method, resolve, tuner
+from rlsjax.study.methods import ALL_FEATURES, CLASSIFIERS, PROJECTIONS, Method, resolve, tuner
 from rlsjax.study.projecting import Bench
-from rlsjax.study.report import Report
 from rlsjax.study.samples import Split
-from rlsjax.study.summaries import CLASSIFIERS
+
+if TYPE_CHECKING:
+    from rlsjax.study.report import Report
 
 DEFAULT_METHODS = ("RLSDP", "RLSDP-sum-to-one", "LDA", "PCA", "LPP", "CRP")
 SCALINGS = ("cv", "auto", "rows", "columns", "none")
@@ -38,7 +39,7 @@ def recognize(
     tune: bool = False,
     seed: int = 0,
     progress: journal.Progress = None,
-) -> Report:
+) -> "Report":
     """Compare projections on the same splits and scaling, beside no projection at all.
 
     Give at most one of `n_train`, `sessions` and `splits`. With none, the file's own split is used;
@@ -98,6 +99,8 @@ def recognize(
         return Problem(split, log.remember(("scaling", split[0]), choose))
 
     def work(method: Method, setting: str, cases: list[Split]) -> Iterator[journal.Result]:
+        if normalize == "cv" and setting == "default" and log.overlaps:
+            bench.compile_ahead(method, cases[0])  # while another thread chooses the scalings
         problems = [problem(split) for split in cases]
         results = (bench.tuned if setting == "tuned" else bench.untuned)(method, problems)
         for own, result in zip(problems, results, strict=True):
@@ -122,7 +125,7 @@ def recognize(
         if tune and tuner(method)
     ]
     details = {"methods": rivals, "tune": tune, "splits": drawn, "remarks": remarks}
-    return summaries.publish(log.perform(tasks, details, progress))
+    return log.perform(tasks, details, progress).published()
 
 
 def _choose_splits(

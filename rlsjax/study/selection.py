@@ -3,19 +3,21 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlsjax._backend.arrays import digest
 from rlsjax.blocks.checks import as_count
-from rlsjax.study import journal, samples, summaries
+from rlsjax.study import journal, samples
 from rlsjax.study.files import Dataset
 from rlsjax.study.fitting import Problem
 from rlsjax.study.methods import ALL_FEATURES, RANDOM, SELECTORS, Method, label, resolve
 from rlsjax.study.ranking import Bench, Case
-from rlsjax.study.report import Report
 from rlsjax.study.samples import Split
+
+if TYPE_CHECKING:
+    from rlsjax.study.report import Report
 
 DEFAULT_METHODS = ("Alignment", "GGEFS", "NDFS", "Laplacian", "Variance")
 SCALINGS = ("none", "rows", "columns")
@@ -34,7 +36,7 @@ def select(
     tune: bool = False,
     seed: int = 0,
     progress: journal.Progress = None,
-) -> Report:
+) -> "Report":
     """Rank the features; given labels, score the rankings beside random columns and all of them.
 
     The ranking on all samples is what `features` holds and what k-means clusters with. For 1-NN
@@ -104,7 +106,7 @@ def select(
         # A subsample that is also a fold has that fold's key, and so is fitted once.
         again = [
             journal.Step(
-                {"setting": summaries.SUBSAMPLE, "run": run},
+                {"setting": journal.SUBSAMPLE, "run": run},
                 *({}, (split, run), Case(Problem(split, normalize), {}, run)),
             )
             for run, split in enumerate(subsamples if method.fit is not None else [])
@@ -116,7 +118,7 @@ def select(
     drawn = {"count": len(splits), "own": own, "sha256": digest(sum(splits, ()))}
     details = {"methods": rivals, "tune": tune, "n_starts": n_starts, "folds": drawn}
     details |= {"n_subsamples": len(subsamples), "feature_names": data.feature_names}
-    return summaries.publish(log.perform(tasks, details, progress))
+    return log.perform(tasks, details, progress).published()
 
 
 def default_counts(d: int) -> list[int]:

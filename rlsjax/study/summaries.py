@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rlsjax.study import plots, report
-from rlsjax.study.journal import Result, Run
+from rlsjax.study.journal import SUBSAMPLE, Result, Run
 from rlsjax.study.latex import write_latex
-from rlsjax.study.methods import RANDOM
+from rlsjax.study.methods import CLASSIFIERS, RANDOM
 from rlsjax.study.report import Report
 
-CLASSIFIERS = {"nn": "cosine 1-NN", "crc": "CRC", "src": "SRC"}
-SUBSAMPLE = "subsample"  # the setting of the steps that only count how often features are selected
 _ACCURACY = "Accuracy"
 _SHOWN = 20  # features in the LaTeX table and the figure
 

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
-from . import arrays, images, tables
 from .dataset import MAX_FILE_BYTES, Dataset, check_size, unpacked_size
 
 
@@ -65,6 +64,8 @@ def load(
         ValueError: The input is corrupt, ambiguous or too large, or an option does not apply.
     """
     options = SimpleNamespace(**locals())
+    from . import arrays, images, tables  # their libraries are slow to import
+
     path = Path(path)
     for file in (path, label_file):
         if file is not None and not Path(file).exists():
