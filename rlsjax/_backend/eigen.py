@@ -26,6 +26,9 @@ from rlsjax._backend.linalg import (
 T = TypeVar("T")
 _MOST_LAYERS = 12  # each spans √ε in eigenvalue
 _KRYLOV_BLOCK = 16
+# True while a caller knows that it asks `leading_directions` for more than the rank. That takes the
+# careful branch, which is then compiled at once, even where the others are deferred.
+beyond_rank = jax.make_user_context(default_value=False)
 
 
 def _guarded(decompose: Callable[[Array], T], A: Array) -> T:
@@ -226,7 +229,8 @@ def _leading(A: Array, most: Array | None, k: int, iterative: bool) -> tuple[Arr
     wanted, last = jnp.arange(kept) < rank, jnp.maximum(rank - 1, 0)
     coarse = sigma[last] < epsilon(A) ** 0.25 / 1.5 * sigma[0]
     found = jnp.where(wanted, sigma, 0), jnp.where(wanted[:, None], rows, 0)
-    sigma, rows = fallback(coarse, lambda _: _by_layers(A, kept), found)
+    branch = when if beyond_rank.value else fallback
+    sigma, rows = branch(coarse, lambda _: _by_layers(A, kept), found)
     return jnp.pad(sigma, (0, k - kept)), jnp.pad(rows, ((0, k - kept), (0, 0)))
 
 
