@@ -1,5 +1,6 @@
 """Fitting a method on many splits and settings: rlsjax's own through `sweep`, others in turn."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 
 from rlsjax._backend.branches import deferring
+from rlsjax._backend.eigen import beyond_rank
 from rlsjax._backend.strategy import on_cpu
 from rlsjax.blocks.advice import explain
 from rlsjax.blocks.info import Info, Status
@@ -110,7 +112,8 @@ class Fitter:
         use: Given the fitted model and that data, the arrays to keep and the fit's `Info`, if any.
         together: Whether a problem's points share enough work to be fitted at once on a CPU too.
         room: If given, problems are padded to this shape, to share a program with other calls.
-        careful: Whether the careful branches are sure to be needed, and so are compiled at once.
+        beyond_rank: Whether it is sure to ask for more directions than the samples have.
+        urgent: Whether other methods wait for its results, so that it does not wait to be traced.
     """
 
     method: Method
@@ -121,7 +124,8 @@ class Fitter:
     use: Callable[[Any, Data], tuple[dict[str, Any], Info | None]]
     together: bool
     room: samples.Room | None = None
-    careful: bool = False
+    beyond_rank: bool = False
+    urgent: bool = False
 
     def data(self, problem: Problem) -> Data:
         """The scaled rows. Scaling is done here, in float64, and sees the training rows only."""
@@ -182,7 +186,7 @@ class Fitter:
 
         def fit(problem: dict[str, Any], point: Any) -> Any:
             settings = {name: values[point] for name, values in problem["settings"].items()}
-            with _TRACING:
+            with contextlib.nullcontext() if self.urgent else _TRACING:
                 return self._fit(problem["data"], {**row.static, **settings})
 
         return jax.jit(fit)
@@ -211,11 +215,11 @@ class Fitter:
         grid = {"problem": stacked, "point": range(points)}
 
         def run(defers: bool) -> Any:
-            with deferring(defers), hasty(tiny):
+            with deferring(defers), beyond_rank(self.beyond_rank), hasty(tiny):
                 return jax.device_get(sweep(fit, grid, chunk_size=points if tiny else None))
 
         # As in a direct call, the careful branches are compiled only if some lane needs them.
-        value, info = run(defers := self.method.fit.defers and not self.careful)
+        value, info = run(defers := self.method.fit.defers)
         return run(False) if defers and (info.status == Status.NON_FINITE).any() else (value, info)
 
     def _outcome(self, swept: Any, lane: tuple[int, ...], shape: np.ndarray) -> Outcome:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import matplotlib.backends.backend_pdf  # now, while a study's fits are still running
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from rlsjax.store.files import atomically
@@ -16,6 +18,7 @@ from rlsjax.study.methods import ALL_FEATURES, RANDOM
 
 COLUMN, PAGE = 3.5, 7.2  # widths in inches
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito
+_DPI = 200
 _BASELINES: dict[str, dict[str, Any]] = {
     ALL_FEATURES: {"color": "black", "linestyle": "--"},
     RANDOM: {"color": "0.45", "linestyle": ":", "marker": "x"},
@@ -23,6 +26,7 @@ _BASELINES: dict[str, dict[str, Any]] = {
 _STYLE: Any = {
     **{"font.size": 8, "axes.titlesize": 8, "legend.frameon": False, "text.usetex": False},
     **{"lines.linewidth": 1.1, "lines.markersize": 3, "pdf.fonttype": 42},
+    **{"figure.autolayout": False, "figure.constrained_layout.use": False},
     **{"axes.spines.top": False, "axes.spines.right": False},
 }
 
@@ -33,13 +37,15 @@ def figure(
 ) -> Iterator[Figure]:
     """A figure in the house style, saved on exit as `path` with each suffix."""
     with matplotlib.rc_context(_STYLE):
-        canvas = Figure(figsize=size, layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        canvas = Figure(figsize=size, dpi=_DPI, layout=layout)
         yield canvas
+        layout.execute(canvas)
+        canvas.set_layout_engine(None)  # or each format would be laid out again, and drawn twice
         for suffix in formats:
             undated = {"CreationDate": None} if suffix == "pdf" else None
             with atomically(Path(f"{path}.{suffix}")) as file:
-                canvas.savefig(file, format=suffix, dpi=200, metadata=undated)
-            canvas.set_layout_engine("none")  # the other formats keep this one's layout
+                canvas.savefig(file, format=suffix, dpi=_DPI, metadata=undated)
 
 
 def literal(text: str) -> str:

@@ -72,13 +72,13 @@ class Bench:
             parts = {name: transform(model, Z)[:, : self.sizes[-1]] for name, Z in parts.items()}
             return parts | {"chosen": chosen, "fitted": worked_out(model, scales)}, model.info
 
-        room = self.room if method.fit is _PROBE.fit else None
-        # Directions beyond the varying columns are rounding, which only a careful branch can tell.
-        careful = not (method.by_class or method.classifies) and (
+        probes = method.fit is _PROBE.fit
+        beyond = not (method.by_class or method.classifies) and (
             self.sizes[-1] > np.count_nonzero(np.ptp(self.X, axis=0))
         )
-        together = not method.classifies
-        return Fitter(method, self.X, self.y, self.seed, offer, use, together, room, bool(careful))
+        fitter = Fitter(method, self.X, self.y, self.seed, offer, use, not method.classifies)
+        room = self.room if probes else None
+        return dataclasses.replace(fitter, room=room, beyond_rank=bool(beyond), urgent=probes)
 
     def labelled(self, value: dict[str, Any], split: Split, size: int) -> list[np.ndarray]:
         """The test rows in their first `size` coordinates, their labels, then the training ones."""
