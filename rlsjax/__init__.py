@@ -40,14 +40,9 @@ from rlsjax.projection.srcdp import fit_srcdp
 from rlsjax.projection.srda import fit_srda
 from rlsjax.projection.udp import fit_udp
 from rlsjax.selection.alignment import fit_alignment
-from rlsjax.selection.ggefs import (
-    GGEFSState,
-    PreparedGGEFS,
-    fit_ggefs,
-    ggefs_solver,
-    prepare_ggefs,
-    solve_ggefs,
-)
+from rlsjax.selection.ggefs import GGEFSState, PreparedGGEFS, fit_ggefs
+from rlsjax.selection.ggefs_halves import prepare_ggefs, solve_ggefs
+from rlsjax.selection.ggefs_stepping import ggefs_solver
 from rlsjax.selection.gloss import fit_gloss
 from rlsjax.selection.mcfs import fit_mcfs
 from rlsjax.selection.ndfs import fit_ndfs

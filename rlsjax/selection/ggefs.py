@@ -2,24 +2,22 @@
 
     min ‖X − XWH‖² + α tr(WᵀXᵀLXW) + β Σᵢ‖wᵢ‖ᵖ  over W (d, k) and H (k, d) with HHᵀ = I.
 
-The first four functions are the method. The rest checks arguments and runs them.
+The first four functions are the method. The rest checks arguments and runs them. The same parts
+make up the two halves in ggefs_halves.py, and the solver in ggefs_stepping.py.
 """
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
 
 from rlsjax.blocks.alignment import align, as_affinity, cluster_coordinates
 from rlsjax.blocks.entry import entry
 from rlsjax.blocks.graphs import Edges, Structure, structure_matrix
 from rlsjax.blocks.info import History, Info, Status, exact, flag, supported
 from rlsjax.blocks.linalg import add_diagonal, eigh, forward, significant
-from rlsjax.blocks.loop import Solver
 from rlsjax.blocks.ranking import (
     TIED,
     Rank,
@@ -43,7 +41,6 @@ from rlsjax.blocks.reweighting import (
 from rlsjax.blocks.roles import (
     Adjacency,
     Checks,
-    Count,
     Exponent,
     Labels,
     Mask,
@@ -170,8 +167,8 @@ class PreparedGGEFS(NamedTuple):
     mask: Array | None
 
 
-_NO_EDGE = "its graph has no edge, so raise lam or pass another as graph="
-EMPTY = f"too few features survive, so lower beta or n_features; or {_NO_EDGE}; or {TIED}"
+NO_EDGE = "its graph has no edge, so raise lam or pass another as graph="
+EMPTY = f"too few features survive, so lower beta or n_features; or {NO_EDGE}; or {TIED}"
 TOO_LARGE = "pass a smaller n_landmarks, or fewer samples"
 
 
@@ -269,168 +266,21 @@ def fit_ggefs(
         unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
     """
     k = check_components(X, n_components)
-    prepared = _prepare(
+    prepared = ggefs_prepared(
         X, GraphOptions(graph, structure, lam, gamma, n_landmarks, key, normalize, mask)
     )
-    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, init, history)
+    return ggefs_solved(prepared, k, alpha, beta, p, n_features, tol, max_iter, init, history)
 
 
-@entry(degenerate=_NO_EDGE, too_large=TOO_LARGE, check=check_one_structure)
-def prepare_ggefs(
-    X: Samples,
-    *,
-    graph: Adjacency = None,
-    structure: Structure | Adjacency = "reconstruction",
-    lam: NonNegative = None,
-    gamma: NonNegative = 3,
-    n_landmarks: RowCount | None = None,
-    key: Array | None = None,
-    normalize: Normalize = "auto",
-    mask: Mask = None,
-) -> PreparedGGEFS:
-    """The first half of `fit_ggefs`: scale X and build the graph, once for any settings.
-
-    Args:
-        X: (n, d) samples.
-        graph: (n, n) weights V in place of the LRSP graph; as in `fit_ggefs`.
-        structure: How L is made from the graph, or L itself; as in `fit_ggefs`.
-        lam: The LRSP graph's noise weight; as in `fit_ggefs`, like `gamma` and `normalize`.
-        n_landmarks: Build the graph on this many sampled rows.
-        key: Draws the landmarks; by default a fixed key.
-        mask: (n,) True for the rows that take part.
-
-    Returns:
-        What `solve_ggefs` takes. Its `info` is the graph's report.
-
-    Example:
-        >>> X = np.random.default_rng(0).normal(size=(20, 5))
-        >>> prepare_ggefs(X, structure=np.eye(20) - 1 / 20).structure.shape
-        (5, 5)
-
-    Reference:
-        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
-        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
-    """
-    return _prepare(
-        X, GraphOptions(graph, structure, lam, gamma, n_landmarks, key, normalize, mask)
-    )
-
-
-@entry(defers=True, degenerate=EMPTY)
-def solve_ggefs(
-    prepared: PreparedGGEFS,
-    *,
-    n_components: Count,
-    alpha: NonNegative = 0.3,
-    beta: NonNegative = 1,
-    p: Exponent = 0.5,
-    n_features: Positive = None,
-    tol: NonNegative = 1e-4,
-    max_iter: StepLimit = 2000,
-    init: Start = None,
-    history: Checks = 0,
-) -> Selection:
-    """The second half of `fit_ggefs`: the reweighting and the ranking.
-
-    Args:
-        prepared: The result of `prepare_ggefs`.
-        n_components: The rank k; static.
-        alpha: The weight α of the graph.
-        beta: The weight β of sparsity.
-        p: The exponent, in (0, 2].
-        n_features: Instead of `beta`, search for a β that this many features survive.
-        tol: The relative size of a step at which to stop.
-        max_iter: The limit on reweighted steps.
-        init: (d, k) weights to start from, or an earlier `Selection`; as in `fit_ggefs`.
-        history: How many reweighted steps to record in `info.history`.
-
-    Returns:
-        A `Selection` whose `weights` are W.
-
-    Example:
-        >>> X = np.random.default_rng(0).normal(size=(20, 5))
-        >>> prepared = prepare_ggefs(X, structure=np.eye(20) - 1 / 20)
-        >>> solve_ggefs(prepared, n_components=2, beta=0.1).weights.shape
-        (5, 2)
-
-    Reference:
-        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
-        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
-    """
-    k = check_components(prepared.X, n_components)
-    return _solve(prepared, k, alpha, beta, p, n_features, tol, max_iter, init, history)
-
-
-@entry(too_large=TOO_LARGE, check=check_one_structure)
-def ggefs_solver(
-    X: Samples,
-    y: Labels = None,
-    *,
-    n_components: Rank = None,
-    alpha: NonNegative = 0.3,
-    beta: NonNegative = 1,
-    p: Exponent = 0.5,
-    graph: Adjacency = None,
-    structure: Structure | Adjacency = "reconstruction",
-    lam: NonNegative = None,
-    gamma: NonNegative = 3,
-    n_landmarks: RowCount | None = None,
-    key: Array | None = None,
-    normalize: Normalize = "auto",
-    tol: NonNegative = 1e-4,
-    mask: Mask = None,
-) -> Solver:
-    """The iteration of `fit_ggefs`, to be driven one step at a time.
-
-    The graph is built here, once. The state is a `GGEFSState`, with `W`, `H`, `D` and the
-    `objective`. The steps are not differentiable.
-
-    Args:
-        X: (n, d) samples.
-        y: Ignored; every selector takes it.
-        n_components: The rank k; static. A direct call may leave it out to have it estimated.
-        alpha: The weight α of the graph.
-        beta: The weight β of sparsity.
-        p: The exponent, in (0, 2].
-        graph: (n, n) weights V in place of the LRSP graph; as in `fit_ggefs`.
-        structure: How L is made from the graph, or L itself; as in `fit_ggefs`.
-        lam: The LRSP graph's noise weight; as in `fit_ggefs`, like `gamma` and `normalize`.
-        n_landmarks: Build the graph on this many sampled rows.
-        key: Draws the landmarks; by default a fixed key.
-        tol: The error up to which `result` calls a state converged.
-        mask: (n,) True for the rows that take part.
-
-    Returns:
-        A `Solver` whose `result` is a `Selection`. Its `init` may be given (d, k) weights, or an
-        earlier `Selection`, to start from.
-
-    Example:
-        >>> X = np.random.default_rng(0).normal(size=(20, 5))
-        >>> solver = ggefs_solver(X, n_components=2, structure=np.eye(20) - 1 / 20)
-        >>> H = solver.step(solver.init()).H
-        >>> bool(np.allclose(H @ H.T, np.eye(2), atol=1e-4))
-        True
-
-    Reference:
-        Y. Wan, X. Chen and J. Zhang, "Global and intrinsic geometric structure embedding for
-        unsupervised feature selection", Expert Systems with Applications 93, 134–142, 2018.
-    """
-    k = check_components(X, n_components)
-    prepared = _prepare(
-        X, GraphOptions(graph, structure, lam, gamma, n_landmarks, key, normalize, mask)
-    )
-    stepped = _Stepped(prepared, *_regression(prepared, alpha, beta, p, tol), k)
-    return Solver(*(Partial(f, stepped) for f in (ggefs_init, ggefs_advance, ggefs_result)))
-
-
-def _prepare(X: Array, options: GraphOptions) -> PreparedGGEFS:
+def ggefs_prepared(X: Array, options: GraphOptions) -> PreparedGGEFS:
+    """`ggefs_structure`, in at most min(n, d) coordinates."""
     X, roughness, affinity, info = ggefs_structure(X, options)
     n, d = X.shape
     basis, coordinates = (jnp.eye(n, dtype=X.dtype), X) if n <= d else jnp.linalg.qr(X)
     return PreparedGGEFS(coordinates, roughness(basis), info, X, affinity, options.mask)
 
 
-def _regression(
+def ggefs_problem(
     prepared: PreparedGGEFS, alpha: Array, beta: Array, p: Array, tol: Array
 ) -> tuple[Regression, Array | None]:
     """What `ggefs_step` works on and, for wide data, the basis in which it sees B's rows and H."""
@@ -441,21 +291,23 @@ def _regression(
     return Regression(A, coordinates.T, beta, p, tol, constant), basis
 
 
-def _start(problem: Regression, k: int, init: Array | None) -> GGEFSState:
+def ggefs_start(problem: Regression, k: int, init: Array | None) -> GGEFSState:
+    """The state before the first step."""
     H = jnp.zeros((k, problem.Y.shape[1]), problem.Y.dtype)
     return GGEFSState(H=H, **first_state(problem, k, init)._asdict())
 
 
-def _survivors(
+def ggefs_survivors(
     prepared: PreparedGGEFS, problem: Regression, state: GGEFSState, history: History | None = None
 ) -> Selection:
+    """The paper's ranking at this state, with the report of the graph and of the steps."""
     W, info = conclude(problem, state, history)
     chosen = {**(prepared.info.chosen or {}), "beta": problem.beta}
     info = supported(info, prepared.info)._replace(n_iter=state.n_iter, chosen=chosen)
     return rank_features(prepared.X, W, info)
 
 
-def _solve(
+def ggefs_solved(
     prepared: PreparedGGEFS,
     k: int,
     alpha: Array,
@@ -467,49 +319,14 @@ def _solve(
     init: Array | None,
     history: int,
 ) -> Selection:
-    regression, _ = _regression(prepared, alpha, beta, p, tol)
-    start = _start(regression, k, init)
+    """Repeat `ggefs_step`, at `beta` or in a search for it, and then rank."""
+    regression, _ = ggefs_problem(prepared, alpha, beta, p, tol)
+    start = ggefs_start(regression, k, init)
 
     def select(beta: Array) -> Selection:
         problem = dataclasses.replace(regression, beta=beta)
         state, log = reweight(ggefs_step, problem, start, max_iter=max_iter, history=history)
-        return _survivors(prepared, problem, state, log)
+        return ggefs_survivors(prepared, problem, state, log)
 
     fit = select(beta) if n_features is None else search_beta(select, n_features, prepared.X)
     return ggefs_ranking(prepared, fit.weights, fit.info)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Stepped:
-    """What a solver's functions share. Its caller sees H whole, and `ggefs_step` in the `basis`."""
-
-    prepared: PreparedGGEFS
-    problem: Regression
-    basis: Array | None
-    k: int = dataclasses.field(metadata={"static": True})
-
-    def inward(self, state: GGEFSState) -> GGEFSState:
-        return state if self.basis is None else state._replace(H=state.H @ self.basis)
-
-    def outward(self, state: GGEFSState) -> GGEFSState:
-        return state if self.basis is None else state._replace(H=state.H @ self.basis.T)
-
-
-@entry()
-def ggefs_init(stepped: _Stepped, weights: Start = None) -> GGEFSState:
-    """The `init` of `ggefs_solver`."""
-    return stepped.outward(_start(stepped.problem, stepped.k, weights))
-
-
-@entry()
-def ggefs_advance(stepped: _Stepped, state: GGEFSState) -> GGEFSState:
-    """The `step` of `ggefs_solver`."""
-    return stepped.outward(ggefs_step(stepped.problem, stepped.inward(state)))
-
-
-@entry(stepped=True, degenerate=EMPTY)
-def ggefs_result(stepped: _Stepped, state: GGEFSState) -> Selection:
-    """The `result` of `ggefs_solver`."""
-    fit = _survivors(stepped.prepared, stepped.problem, stepped.inward(state))
-    return ggefs_ranking(stepped.prepared, fit.weights, fit.info)

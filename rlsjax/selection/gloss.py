@@ -22,7 +22,7 @@ from rlsjax.blocks.roles import (
 )
 from rlsjax.blocks.scaling import unit_columns
 from rlsjax.graphs import neighbor_graph
-from rlsjax.selection.ggefs import prepare_ggefs
+from rlsjax.selection.ggefs_halves import prepare_ggefs
 
 _Point = tuple[Array, Array]  # W, and half the gradient of the smooth terms there
 

@@ -79,7 +79,7 @@ class Run(NamedTuple):
 
 
 def _summaries() -> Any:
-    """The module that reports. It is slow to import, so that is left until the fits have started."""
+    """The module that reports. Its import is slow, so it is left until the fits have started."""
     return importlib.import_module("rlsjax.study.summaries")
 
 
@@ -182,10 +182,10 @@ class Journal:
             if self.overlaps:  # The user's own methods may not be safe on threads.
                 start = stack.enter_context(overlap.threads())
                 methods = {task.method.name: task.method for task in tasks}
-                # The baselines go first, to compile the scores while the others are being traced.
-                order = [name for name, method in methods.items() if method.fit is None]
-                order += [name for name, method in methods.items() if method.is_built_in]
-                steps |= {name: start(steps[name]) for name in order}
+                if ours := [name for name, method in methods.items() if method.is_built_in]:
+                    # The baselines go first, to compile the scores while ours are being traced.
+                    baselines = [name for name, method in methods.items() if method.fit is None]
+                    steps |= {name: start(steps[name]) for name in baselines + ours}
             for name in lines:
                 for line in lines[name]:
                     say(line)

@@ -1,6 +1,7 @@
 """RLSDP with the settings that cross-validate best."""
 
 import functools
+import inspect
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -28,14 +29,17 @@ from rlsjax.blocks.roles import (
 )
 from rlsjax.blocks.scaling import Choice, Normalize, prefers_rows
 from rlsjax.metrics import Metric
-from rlsjax.projection.rlsdp import PreparedRLSDP, solve_in
+from rlsjax.projection.rlsdp import PreparedRLSDP, fit_rlsdp, solve_in
 from rlsjax.sweeps import sweep
 from rlsjax.tuning.equalized import in_coordinates, prepare_equalized
 from rlsjax.tuning.folds import N_FOLDS, Folds, stratified_folds
 from rlsjax.tuning.loss import sample_errors, surest_gain
 from rlsjax.tuning.refinement import refined
 
-DEFAULTS = {"lam": 1e-2, "shrinkage": 0.3, "fisher": 0.0, "sum_to_one": False}
+DEFAULTS = {
+    name: inspect.signature(fit_rlsdp).parameters[name].default
+    for name in ("lam", "shrinkage", "fisher", "sum_to_one")
+}
 SHRINKAGES = (0.3, 0.01, 0.03, 0.1, 1.0, 3.0)
 CHANGES = {"sum_to_one": True, "fisher": 0.9, "lam": 0.1}  # each is tried without the others
 

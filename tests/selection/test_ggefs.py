@@ -11,7 +11,7 @@ import rlsjax
 from rlsjax import ConvergenceWarning, Status, fit_ggefs
 from rlsjax.blocks.entry import entry
 from rlsjax.selection import ggefs
-from rlsjax.selection.ggefs import ggefs_solver
+from rlsjax.selection.ggefs_stepping import ggefs_solver
 from tests import reference
 from tests.strategies import TALL, assert_close, seeds
 

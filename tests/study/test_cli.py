@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import scipy.io
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from experiments import presets
 from rlsjax.study import commands, load, plots
@@ -100,6 +101,22 @@ def test_a_mistake_gets_one_line(table, tmp_path, capsys, arguments, message):
 def test_every_option_of_load_is_a_flag():
     args = commands._parser().parse_args(["select", "--out", "x"])
     assert all(getattr(args, name) is None for name in list(inspect.signature(load).parameters)[1:])
+
+
+def test_the_default_data_is_scikit_learns_digits():
+    ours, theirs = commands.digits(), load_digits()
+    rows = np.sort([np.flatnonzero(theirs.target == digit)[:50] for digit in range(10)], axis=None)
+    np.testing.assert_array_equal(ours.X, theirs.data[rows], strict=True)
+    np.testing.assert_array_equal(ours.y, theirs.target[rows], strict=True)
+    assert ours.feature_names == theirs.feature_names
+
+
+def test_a_study_starts_without_the_slow_imports():
+    code = "import sys; from rlsjax.study import commands; commands.digits(); print(*sys.modules)"
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
+    loaded = set(done.stdout.split())
+    assert "jax" in loaded and not loaded & {"sklearn", "pandas", "matplotlib", "pymatreader"}
 
 
 def test_without_the_extra_it_says_what_to_install():
