@@ -190,7 +190,7 @@ class Journal:
                 for line in lines[name]:
                     say(line)
                     next(steps[name])
-                _summaries()  # while the other methods are at work
+                    _summaries()  # imported while the threads are still at work
         return joined(self.folder, record | {"version": STUDY.version}, self.results)
 
     def _steps(self, left: list[tuple[Task, dict[str, Any]]]) -> Iterator[str]:

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import rlsjax
+from rlsjax._backend.branches import deferring
+from rlsjax._backend.eigen import beyond_rank, leading_directions
 from rlsjax._backend.memory import device_memory
 from rlsjax._backend.strategy import on_cpu
 from rlsjax.study import Dataset, overlap, process, samples, select
@@ -97,3 +99,13 @@ def test_a_small_study_scores_as_it_would_without_padding_and_threads(tmp_path, 
     plain = select(data, tmp_path / "plain", **options)
     np.testing.assert_allclose(quick.runs.score, plain.runs.score, rtol=1e-6)
     assert quick.features[["column", "frequency"]].equals(plain.features[["column", "frequency"]])
+
+
+def test_directions_beyond_the_rank_need_no_second_program_if_they_are_foreseen():
+    rng = np.random.default_rng(0)
+    A = np.float32(rng.normal(size=(12, 3)) @ rng.normal(size=(3, 5)))
+    values = jax.jit(lambda A: leading_directions(A, 5)[0])
+    with deferring(True):
+        assert np.isnan(values(A)).all()
+        with beyond_rank(True):
+            np.testing.assert_allclose(values(A), np.linalg.svd(A)[1], atol=1e-4)
