@@ -26,6 +26,7 @@ from rlsjax._backend.cores import usable_cores
 SOLVERS = ("ridge_graph", "lasso_graph", "lrsp_graph", "l2p_regression")
 TIMED = (*SOLVERS, "fit_rlsdp", "fit_ggefs", "fit_alignment")
 COMPARED = (*TIMED, "fit_pca", "kmeans")
+SLOWEST = ("tune_rlsdp", "selection_frequency", "ggefs_solver", "fit_ggefs_nonnegative")
 JOB = ("-m", "experiments.accelerator_jobs")
 PYTEST = ("-m", "pytest", "-p", "no:cacheprovider", "--color=no")
 OK, FAILED, NOT_RUN = "ok", "failed", "not run"
@@ -73,8 +74,8 @@ def measure(stage: str, case: str, job: Sequence[str], deadline: float) -> Row:
 
 
 def by_function(listing: str) -> dict[str, list[str]]:
-    """The tests that pytest listed, by the function that they call. The main ones come first."""
-    groups: dict[str, list[str]] = {name: [] for name in COMPARED}
+    """The tests that pytest listed, by the function that they call. Main and slow ones first."""
+    groups: dict[str, list[str]] = {name: [] for name in (*COMPARED, *SLOWEST)}
     for test in re.findall(r"^\S+::\S+$", listing, re.MULTILINE):
         words = re.findall(r"\w+", test.partition("[")[2])
         names = [word for word in words if word not in ("cpu", "accelerator", "tpu", "cuda")]
