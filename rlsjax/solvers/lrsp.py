@@ -58,7 +58,7 @@ def lrsp_step(problem: Problem, state: LRSPState) -> LRSPState:
     """One iteration of over-relaxed ADMM. With each α at 1 and J always due, it is plain ADMM."""
     V, J, S, E, Y1, Y2, Y3, mu, n_iter, _ = state
     lam, gamma, mu1, mu2, mu3 = problem.lam, problem.gamma, mu.mu1, mu.mu2, mu.mu3
-    alpha, alpha_J, J_is_due = pacing.schedule(problem, mu, n_iter)  # J may wait a few steps
+    alpha_J, alpha_S, alpha_E, J_is_due = pacing.schedule(problem, mu, n_iter)  # J may wait
 
     # V step: solve V(μ₁DDᵀ + μ₂I + μ₃I) = μ₁(X − A)Dᵀ + B, holding diag V = 0. R is X − VD.
     V, R, dual = solve_for_V(problem, mu, A=E - Y1 / mu1, B=mu2 * J - Y2 + mu3 * S - Y3)
@@ -72,12 +72,12 @@ def lrsp_step(problem: Problem, state: LRSPState) -> LRSPState:
     J, Y2 = pacing.only_if(J_is_due, J_step, J, Y2)
 
     # S step: threshold the entries.
-    target = S + alpha * (V - S)
+    target = S + alpha_S * (V - S)
     S = shrink_entries(target + Y3 / mu3, gamma / mu3)
     Y3 = Y3 + mu3 * (target - S)
 
     # E step: threshold the lengths of the rows.
-    target = E + alpha * (R - E)
+    target = E + alpha_E * (R - E)
     E = shrink_rows(target + Y1 / mu1, lam / mu1)
     Y1 = Y1 + mu1 * (target - E)
     return state._replace(V=V, J=J, S=S, E=E, Y1=Y1, Y2=Y2, Y3=Y3, dual=dual)
@@ -352,7 +352,9 @@ def _step(problem: Problem, state: LRSPState) -> LRSPState:
 def _bounds(problem: Problem, state: LRSPState) -> Bounds:
     """The cheap bounds. Short rounds cannot afford the thorough one."""
     thorough = ~pacing.J_waits(problem, state.n_iter)
-    return cheap_bounds(problem, state.S, state.dual, state.Y2, thorough)
+    # An opening may check before its first J step, and only that step ensures ‖Y₂‖₂ ≤ 1.
+    guessed = pacing.in_opening(problem, state.n_iter) & (state.n_iter < 4)
+    return cheap_bounds(problem, state.S, state.dual, jnp.where(guessed, 0, state.Y2), thorough)
 
 
 def _solve(

@@ -34,13 +34,27 @@ class Bounds(NamedTuple):
         return divide(jnp.maximum(self.objective - self.lower, 0), self.objective)
 
 
+def _mended(problem: Problem, Y: Array, A: Array) -> Array:
+    """Y, moved so that YDᵀ loses what B = YDᵀ − A has beyond γ, as far as D's columns reach.
+
+    Otherwise a row of Y must shrink until its largest entry of B fits, which costs dearly if γ is
+    small. The move is a ridge regression, so that D's weakest directions do not throw Y far.
+    """
+    D = problem.D
+    excess = shrink_entries(jnp.where(problem.barred, 0, Y @ D.T - A), problem.gamma)
+    return Y - excess @ D / (problem.sigma[None, :] ** 2 + 1e-4)
+
+
 def cheap_bounds(problem: Problem, S: Array, Y: Array, A: Array, thorough: Array) -> Bounds:
     """Bounds for the weights S, from the multiplier Y of X = VD + E and the multiplier A of V = J.
 
     The J step leaves ‖A‖₂ ≤ 1. Shrinking a row of Y, A and B alike keeps it so, and brings that row
-    of B within γ with no factorisation. If `thorough`, and γ is small, a second bound costs one.
+    of B within γ with no factorisation. For γ below 1, Y is mended first, and if `thorough` a
+    second bound costs a factorisation.
     """
     X, D, lam, gamma = problem.X, problem.D, problem.lam, problem.gamma
+    if len(D) < 2 * D.shape[1]:  # with more atoms, most of B is beyond the reach of Y
+        Y = when((gamma < 1) & ~jnp.isnan(Y[0, 0]), lambda Y: _mended(problem, Y, A), Y)
     squares, values, misfits = summaries([Y * Y, Y * X, (X - S @ D) ** 2], [], 1)
     shortened = divide(lam, jnp.maximum(jnp.sqrt(squares), lam))
     B = jnp.where(problem.barred, 0, shortened[:, None] * (Y @ D.T) - A)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from rlsjax import ConvergenceWarning, Status, lrr_graph, lrsp_graph, lrsp_path, strategy
-from rlsjax.solvers import lrsp, lrsp_problem
+from rlsjax.solvers import lrsp, lrsp_gap, lrsp_problem
 from rlsjax.solvers.lrsp import lrsp_solver
 from rlsjax.solvers.lrsp_leap import leap
 from tests import reference
@@ -113,24 +113,34 @@ def stepped(solver, state, count):
 def literal_admm(X, lam, gamma, count):
     """The iteration on the features themselves, with a dense solve for each row of V."""
     n, mu1 = len(X), np.full((len(X), 1), 2.0 * lam)
-    mu2, mu3 = 3, max(12 * gamma, 17 * gamma**0.5, 3)
     V, J, S, Y2, Y3 = np.zeros((5, n, n))
     E, Y1 = np.zeros((2, *X.shape))
-    alpha, (alpha_J, J_every) = 1.8, {3: (1.55, 5), 0.5: (1.55, 3), 0.01: (1.8, 1)}[gamma]
-    for step in range(1, count + 1):
+    J_steps = {
+        3: range(4, count, 5),
+        0.5: range(3, count, 3),
+        0.1: [*range(2, 24, 2), *range(24, count, 4)],
+        0.05: [*range(2, 24, 2), *range(24, count)],
+        0.01: range(count),
+    }[gamma]
+    for step in range(count):
+        mu2, mu3 = 3, max(12 * gamma, 17 * gamma**0.5, 3)
+        alpha_J, alpha_S, alpha_E = 1.55 if gamma >= 0.1 else 1.8, 1.8, 1.8
+        if 0.02 <= gamma < 1 and step < 24:
+            mu2, mu3 = mu2 * (0.65 + 0.14 * step), mu3 * (0.7 + 0.04 * step)
+            alpha_J, alpha_S, alpha_E = 1.65, 2 if gamma < 0.25 else 1.8, 1
         right = (mu1 * (X - E) + Y1) @ X.T + mu2 * J - Y2 + mu3 * S - Y3
         for i, others in enumerate(~np.eye(n, dtype=bool)):
             system = mu1[i] * X[others] @ X[others].T + (mu2 + mu3) * np.eye(n - 1)
             V[i, others] = np.linalg.solve(system, right[i, others])
-        if step % J_every == 0:
+        if step in J_steps:
             target = alpha_J * V + (1 - alpha_J) * J
             U, sigma, Vt = np.linalg.svd(target + Y2 / mu2)
             J = U * np.maximum(sigma - 1 / mu2, 0) @ Vt
             Y2 = Y2 + mu2 * (target - J)
-        target = alpha * V + (1 - alpha) * S
+        target = alpha_S * V + (1 - alpha_S) * S
         S = np.sign(target + Y3 / mu3) * np.maximum(abs(target + Y3 / mu3) - gamma / mu3, 0)
         Y3 = Y3 + mu3 * (target - S)
-        target = alpha * (X - V @ X) + (1 - alpha) * E
+        target = alpha_E * (X - V @ X) + (1 - alpha_E) * E
         lengths = np.linalg.norm(target + Y1 / mu1, axis=1, keepdims=True)
         E = (target + Y1 / mu1) * np.maximum(1 - lam / mu1 / lengths, 0)
         Y1 = Y1 + mu1 * (target - E)
@@ -139,12 +149,12 @@ def literal_admm(X, lam, gamma, count):
     return V, J, S, Y2, Y3, E @ Y1.T
 
 
-@pytest.mark.parametrize("gamma", [3, 0.5, 0.01])
+@pytest.mark.parametrize("gamma", [3, 0.5, 0.1, 0.05, 0.01])
 def test_steps_are_those_of_literal_admm(x64, gamma):
     X = reference.unit_rows(matrix(np.random.default_rng(0), WIDE) + 0.2)
     solver = lrsp_solver(X, gamma=gamma)
-    V, J, S, E, Y1, Y2, Y3, *_ = stepped(solver, solver.init(), 23)
-    pairs = zip((V, J, S, Y2, Y3, E @ Y1.T), literal_admm(X, 10, gamma, 23), strict=True)
+    V, J, S, E, Y1, Y2, Y3, *_ = stepped(solver, solver.init(), 33)
+    pairs = zip((V, J, S, Y2, Y3, E @ Y1.T), literal_admm(X, 10, gamma, 33), strict=True)
     for ours, literal in pairs:
         assert_close(ours, literal, 1e-9)
 
@@ -152,7 +162,8 @@ def test_steps_are_those_of_literal_admm(x64, gamma):
 @pytest.mark.filterwarnings("ignore::rlsjax.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("options", "steps"),
-    [({"gamma": 3}, 5), ({"gamma": 0.5}, 3), ({"gamma": 0.01}, 10), ({"n_landmarks": 7}, 5)],
+    [({"gamma": gamma}, steps) for gamma, steps in [(3, 5), (0.5, 3), (0.1, 4), (0.01, 10)]]
+    + [({"n_landmarks": 7}, 5)],
 )
 def test_stopping_after_every_round_ends_where_the_one_call_does(options, steps):
     X = matrix(np.random.default_rng(0), WIDE)
@@ -175,6 +186,29 @@ def test_a_state_between_checks_has_its_own_certificate(x64):
     assert_certified(early, X, reference.lrsp_optimum(X, 10, 3))
     assert_close(early.weights, limited.weights, 1e-12)
     assert_close(early.info.error, limited.info.error, 1e-9)
+
+
+def test_mending_the_multiplier_tightens_the_bound_and_keeps_it_true(x64, monkeypatch):
+    X = reference.unit_rows(matrix(np.random.default_rng(0), WIDE) + 0.2)
+    solver, optimum = lrsp_solver(X, lam=2, gamma=0.1), reference.lrsp_optimum(X, 2, 0.1)
+    state = stepped(solver, solver.init(), 12)
+
+    def lower(X):
+        problem = lrsp_problem.pose(X, 2.0, 0.1, "auto", None)
+        return lrsp_gap.cheap_bounds(problem, state.S, state.dual, state.Y2, False).lower
+
+    mended = jax.jit(lower)(X)
+    monkeypatch.setattr(lrsp_gap, "_mended", lambda problem, Y, A: Y)
+    plain = jax.jit(lambda X: lower(X))(X)  # a new function, so it is traced again
+    assert 0 <= 5 * (optimum - mended) <= optimum - plain
+
+
+def test_a_check_before_the_first_j_step_does_not_trust_the_multiplier(x64):
+    X = matrix(np.random.default_rng(0), WIDE)
+    solver = lrsp_solver(X, gamma=0.5, tol=1)
+    state = stepped(solver, solver.init(), 3)
+    wrong = state._replace(Y2=10 * state.S)
+    assert solver.result(wrong).info.error == solver.result(state).info.error
 
 
 def test_a_solver_starts_from_weights_as_the_one_call_does():
