@@ -137,9 +137,9 @@ def lrsp_case(name: str, n: int, lam: float = 10, gamma: float = 3, axes: Any = 
             seconds, objectives = np.transpose(run)
             axes.loglog(seconds, objectives / bound - 1, label=label, **plots.line_style(i))
 
-    def flops(graph: Any) -> float:  # two products a step; a thresholding a round, as 7n³
-        steps_a_round = 5 if gamma >= 1 and n < MANY_ATOMS else 3
-        return int(graph.info.n_iter) * (4 * n * n * min(X.shape) + 7 * n**3 / steps_a_round)
+    def flops(graph: Any) -> float:  # two products a step; a thresholding every few, as 7n³
+        wait = 5 if gamma >= 1 and n < MANY_ATOMS else 3 if gamma >= 0.25 else 2
+        return int(graph.info.n_iter) * (4 * n * n * min(X.shape) + 7 * n**3 / wait)
 
     tol = max(enough)
     graph, row = measure(functools.partial(solve, tol=tol), single, flops=flops)

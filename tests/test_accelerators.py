@@ -168,6 +168,9 @@ X = np.random.default_rng(0).normal(size=(48, 8))
 options = {"n_features": 2, "n_components": 2, "n_subsamples": 2}
 often = jax.jit(lambda X: rlsjax.selection_frequency(X, **options))
 print(sum(float(often(X).scores.sum()) for _ in range(20)))
+with rlsjax.strategy("accelerator"):
+    values = jax.jit(jax.vmap(lambda X: rlsjax.blocks.svd(X)[1]))
+    print(all(values(np.stack([X[:18, :6]] * 5)).all() for _ in range(20)))
 """
 
 
@@ -175,4 +178,4 @@ print(sum(float(often(X).scores.sum()) for _ in range(20)))
 def test_lanes_do_not_hang_a_process_that_has_one_core():
     command = [sys.executable, "-c", ON_ONE_CORE]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert run.stdout == "40.0\n", run.stderr
+    assert run.stdout == "40.0\nTrue\n", run.stderr

@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from rlsjax._backend.branches import fallback, spoil, when
 from rlsjax._backend.chebyshev import Ritz, are_few, block_width, filtered
-from rlsjax._backend.lanes import lane_by_lane
 from rlsjax._backend.linalg import (
     column_norms,
     divide,
@@ -191,13 +190,17 @@ def _root_tangent(primals: Any, tangents: Any) -> Any:
 def svd(A: Array) -> tuple[Array, Array, Array]:
     """The thin singular value decomposition U, σ, Vᵀ."""
     factor = inverse_peak(A)
-    # jaxlib 0.9's batched SVD waits for threads of its own pool, for ever if there is one core.
-    U, sigma, Vt = _guarded(functools.partial(lane_by_lane, _thin_svd), A * factor)
+    U, sigma, Vt = _guarded(_thin_svd, A * factor)
     return U, divide(sigma, factor), Vt
 
 
 def _thin_svd(A: Array) -> tuple[Array, ...]:
-    return tuple(jnp.linalg.svd(A, full_matrices=False))
+    def by(algorithm: Any) -> Callable[[Array], tuple[Array, ...]]:
+        return lambda A: tuple(lax.linalg.svd(A, full_matrices=False, algorithm=algorithm))
+
+    # jaxlib 0.9's batched SVD waits for threads of its own pool, for ever if there is one core.
+    in_turn = jax.custom_batching.sequential_vmap(by(None))
+    return lax.platform_dependent(A, cpu=in_turn, default=by(None))
 
 
 def significant(values: Array) -> Array:

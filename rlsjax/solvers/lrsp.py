@@ -34,7 +34,7 @@ from rlsjax.blocks.roles import (
     StepLimit,
 )
 from rlsjax.solvers import lrsp_pace as pacing
-from rlsjax.solvers.lrsp_gap import Bounds, cheap_bounds, refined
+from rlsjax.solvers.lrsp_gap import Bounds, cheap_bounds, refined, spectral_norm
 from rlsjax.solvers.lrsp_leap import leap
 from rlsjax.solvers.lrsp_problem import Penalties, Problem, pose, solve_for_V
 
@@ -336,6 +336,7 @@ def _start(problem: Problem, V: Array | None, name: str = "init") -> LRSPState:
         # At the optimum each multiplier is a subgradient of its norm, and Y1 Dᵀ = Y2 + Y3.
         Y1 = jnp.where(problem.lam == 0, 0, mu1 * E)
         Y2 = 300 * (V - shrink_singular_values(V, jnp.asarray(1 / 300, X.dtype), "eigh"))
+        Y2 /= jnp.maximum(spectral_norm(Y2), 1)  # the gap needs ‖Y2‖₂ ≤ 1, which rounding may undo
         Y3 = problem.l1_slope(V, Y1 @ D.T - Y2)
     return LRSPState(V, V, V, E, Y1, Y2, Y3, pacing.penalties(problem, mu1), jnp.int32(0), Y1)
 
@@ -352,9 +353,7 @@ def _step(problem: Problem, state: LRSPState) -> LRSPState:
 def _bounds(problem: Problem, state: LRSPState) -> Bounds:
     """The cheap bounds. Short rounds cannot afford the thorough one."""
     thorough = ~pacing.J_waits(problem, state.n_iter)
-    # An opening may check before its first J step, and only that step ensures ‖Y₂‖₂ ≤ 1.
-    guessed = pacing.in_opening(problem, state.n_iter) & (state.n_iter < 4)
-    return cheap_bounds(problem, state.S, state.dual, jnp.where(guessed, 0, state.Y2), thorough)
+    return cheap_bounds(problem, state.S, state.dual, state.Y2, thorough)
 
 
 def _solve(

@@ -34,6 +34,11 @@ class Bounds(NamedTuple):
         return divide(jnp.maximum(self.objective - self.lower, 0), self.objective)
 
 
+def spectral_norm(A: Array) -> Array:
+    """‖A‖₂, the largest singular value."""
+    return root(rising_eigh(gram(A.T))[0][-1])
+
+
 def _mended(problem: Problem, Y: Array, A: Array) -> Array:
     """Y, moved so that YDᵀ loses what B = YDᵀ − A has beyond γ, as far as D's columns reach.
 
@@ -71,8 +76,8 @@ def cheap_bounds(problem: Problem, S: Array, Y: Array, A: Array, thorough: Array
 
     def by_spectral_norm(lower: Array) -> Array:
         """For a small γ it is better to move B's excess to A, and to divide all by ‖A‖₂."""
-        largest = rising_eigh(gram((A + shrink_entries(B, gamma)).T))[0][-1]
-        return jnp.maximum(lower, value / jnp.maximum(root(largest), 1))
+        largest = spectral_norm(A + shrink_entries(B, gamma))
+        return jnp.maximum(lower, value / jnp.maximum(largest, 1))
 
     needed = thorough & (gamma < 1) & jnp.isfinite(feasible)
     lower = when(needed, by_spectral_norm, jnp.maximum(feasible, 0))

@@ -203,12 +203,12 @@ def test_mending_the_multiplier_tightens_the_bound_and_keeps_it_true(x64, monkey
     assert 0 <= 5 * (optimum - mended) <= optimum - plain
 
 
-def test_a_check_before_the_first_j_step_does_not_trust_the_multiplier(x64):
-    X = matrix(np.random.default_rng(0), WIDE)
-    solver = lrsp_solver(X, gamma=0.5, tol=1)
-    state = stepped(solver, solver.init(), 3)
-    wrong = state._replace(Y2=10 * state.S)
-    assert solver.result(wrong).info.error == solver.result(state).info.error
+def test_the_multiplier_that_a_warm_start_guesses_is_feasible_in_float32():
+    X = np.float32(matrix(np.random.default_rng(0), WIDE))
+    start = (
+        5 * matrix(np.random.default_rng(1), (12, 3)) @ matrix(np.random.default_rng(2), (3, 12))
+    )
+    assert np.linalg.norm(np.float64(lrsp_solver(X).init(start).Y2), 2) <= 1 + 1e-6
 
 
 def test_a_solver_starts_from_weights_as_the_one_call_does():
