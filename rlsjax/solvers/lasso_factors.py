@@ -52,7 +52,10 @@ def factored(problem: Problem, store_gram: bool = True) -> Problem:
 
 def _spectrum(problem: Problem) -> Spectrum:
     U, sigma, Vt = svd(problem.D)
-    atoms, squares = U * sigma[None, :], sigma[None, :] ** 2
+    # An exact fit stays exact only if the atoms are turned as the samples are. Otherwise UΣ is
+    # better, since its columns are more nearly orthogonal.
+    atoms = problem.D @ Vt.T if problem.zero_penalties else U * sigma[None, :]
+    squares = sigma[None, :] ** 2
     least = problem.mu.min(axis=1, keepdims=True)
     # Constraints and uneven penalties hold weights at zero however small the least μ is.
     plain = not (problem.zero_penalties or problem.positive or problem.sum_to_one)

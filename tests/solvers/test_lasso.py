@@ -9,6 +9,7 @@ from hypothesis import given
 
 from rlsjax import ConvergenceWarning, Status, lasso_code, lasso_graph, lasso_path
 from rlsjax._backend import cores, kernels
+from rlsjax.solvers import lasso_factors
 from rlsjax.solvers.lasso import lasso_solver, solve_lasso
 from tests import reference
 from tests.strategies import (
@@ -224,6 +225,20 @@ def test_options_on_an_overcomplete_dictionary_with_duplicates_zeros_and_exact_f
         code, case = solve(X, D, lam=lam, l2=l2), (X, D, lam, l2, positive, sum_to_one)
         assert code.info.converged.all()
         assert_feasible_and_within_the_gap(code, *case, full_optimum(*case))
+
+
+def test_admm_certifies_exact_fits_though_the_svd_is_a_few_roundings_off(monkeypatch):
+    rng = np.random.default_rng(0)
+    D, plain = np.float32(matrix(rng, (70, 6), 3)), lasso_factors.svd
+
+    def rough(A):
+        return [part * np.float32(1 + 1e-6 * rng.normal(size=part.shape)) for part in plain(A)]
+
+    monkeypatch.setattr(lasso_factors, "svd", rough)
+    X, options = (D[:8] + D[8:16] + D[16:24]) / 3, {"positive": True, "sum_to_one": True}
+    code = jax.jit(lambda X: solve_lasso(X, D, 0, "proximal", zero_penalties=True, **options))(X)
+    assert code.info.converged.all()
+    assert_close(np.float64(code.weights) @ D, X, 1e-6)
 
 
 def test_without_a_penalty_float32_certifies_least_squares_only_where_it_finds_them():
