@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from rlsjax._backend.branches import materialised
+from rlsjax._backend.branches import materialised, when
 from rlsjax._backend.linalg import epsilon, largest, probes, rough_norm
 from rlsjax._backend.strategy import on_cpu
 
@@ -85,6 +85,25 @@ def _whiten_by_halves(G: Array) -> Array:
     below = G[h:, :h] @ first
     second = _whiten_by_halves(G[h:, h:] - below @ below.T)
     return jnp.block([[first, -(first @ below.T) @ second], [jnp.zeros_like(below), second]])
+
+
+def orthonormalised(V: Array) -> Array:
+    """The Q of V = QR, up to signs. Not differentiable.
+
+    A CPU whitens a few columns twice, which leaves OpenBLAS's threads asleep. That is as exact as
+    Householder's method provided that the first pass comes close.
+    """
+    if not on_cpu() or V.shape[1] > 2 * _LEAF:
+        return jnp.linalg.qr(V)[0]
+    eye = jnp.eye(V.shape[1], dtype=V.dtype)
+
+    def whiten(Q: Array, _: None) -> tuple[Array, Array]:
+        G = Q.T @ Q
+        return Q @ _whiten_by_halves(G), G
+
+    Q, (first, second) = lax.scan(whiten, V, length=2)
+    failed = ~(rough_norm(second - eye) < 0.1) & ~jnp.isnan(first[0, 0])
+    return when(failed, lambda _: jnp.linalg.qr(V)[0], Q)
 
 
 def lower_half(S: Array) -> Array:

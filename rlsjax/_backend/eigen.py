@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from rlsjax._backend.branches import fallback, spoil, when
 from rlsjax._backend.chebyshev import Ritz, are_few, block_width, filtered
+from rlsjax._backend.cholesky import orthonormalised
 from rlsjax._backend.linalg import (
     column_norms,
     divide,
@@ -83,7 +84,7 @@ def filtered_eigh(
 
     def advance(found: Ritz) -> Ritz:
         block, degree = filtered(apply, found, k, least, limit)
-        Q = jnp.linalg.qr(block)[0]
+        Q = orthonormalised(block)
         moved = apply(Q)
         values, turn = eigh(Q.T @ moved)
         vectors = Q @ turn
@@ -139,8 +140,8 @@ def _krylov_start(apply: Callable[[Array], Array], arbitrary: Array, k: int) -> 
     def extend(carry: Any, i: Array) -> tuple[Any, Array]:
         # The basis is zero where it is not yet filled. Keeping its transpose saves time.
         basis, transposed, last, V = carry
-        V = jnp.linalg.qr(V)[0]
-        V = jnp.linalg.qr(V - basis @ (transposed @ V))[0]  # removes what rounding left of it
+        V = orthonormalised(V)
+        V = orthonormalised(V - basis @ (transposed @ V))  # removes what rounding left of it
         moved, pair = apply(V), jnp.hstack([last, V])
         parts = pair.T @ moved  # it has no others along the basis, but for rounding
         put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=i * b)

@@ -7,6 +7,7 @@ import pytest
 
 from rlsjax import ridge_graph
 from rlsjax._backend import linalg, pages
+from rlsjax._backend.cholesky import orthonormalised
 from rlsjax._backend.least_squares import ridge_factors
 from tests.strategies import assert_close, by_precision
 
@@ -61,3 +62,13 @@ def test_a_staged_array_is_an_aligned_copy():
     A[::3] = 1
     copy = pages.staged(A) if jax.default_backend() == "cpu" else pytest.skip("is for a CPU")
     assert copy.ctypes.data % 64 == 0 and not np.shares_memory(copy, A) and (copy == A).all()
+
+
+def test_orthonormalised_columns_span_the_given_ones_however_dependent(dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    left, right = (np.linalg.qr(rng.normal(size=(n, 24)))[0] for n in (300, 24))
+    blocks = [left * np.geomspace(1, least, 24) @ right for least in (0.1, 9 * eps**0.5, eps)]
+    blocks = np.array([*blocks, left * np.arange(24), 1e-22 * left], dtype)
+    for V, Q in zip(blocks, np.float64(jax.jit(jax.vmap(orthonormalised))(blocks)), strict=True):
+        assert_close(Q.T @ Q, np.eye(24), 20 * eps)
+        assert_close(Q @ (Q.T @ V), V, 100 * eps)
