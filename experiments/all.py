@@ -1,4 +1,4 @@
-"""Rebuild every table and figure in paper_figs/."""
+"""Rebuild every table and figure in paper_figs/, but for `accelerator`'s, which needs a GPU."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import sys
 SCRIPTS = (
     *("results", "figures", "published", "ablation", "rlsdp_vs_spp", "tuning"),
     *("scaling", "accuracy", "sweep_speed", "benchmark", "coding", "scale"),
-    *("against_sklearn", "first_calls", "commands", "survey", "accelerator"),
+    *("against_sklearn", "first_calls", "commands", "survey"),
 )
 
 
