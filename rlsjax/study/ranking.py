@@ -57,7 +57,7 @@ def worked_out(method: Method, model: Selection) -> dict[str, Any]:
     return facts(model.info, **{"rank": k} if _has_rank(method) or k > 1 else {})
 
 
-@small_program("count", level=0)
+@small_program("seed", "count", level=0)
 def _start_keys(seed: int, count: int) -> jax.Array:
     return jax.random.key_data(jax.random.split(jax.random.key(seed), count))
 
@@ -200,7 +200,7 @@ class Bench:
                     raise ValueError("It has no scores_ or ranking_, and there are no labels.")
                 return result
             rows = []
-            for run, key in enumerate(_start_keys(self.seed, count=self.n_starts)):
+            for run, key in enumerate(_start_keys(seed=self.seed, count=self.n_starts)):
                 for size, (Z, _) in self.subsets(method, fitted, run).items():
                     for metric, score in _clustered(Z, self.y, key, c).items():
                         rows.append({"metric": metric, "size": size, "run": run, "score": score})

@@ -85,8 +85,8 @@ def per_class_split(y: np.ndarray, n_train: int, seed: Sequence[int] | None = No
     return np.flatnonzero(place < n_train), np.flatnonzero(place >= n_train)
 
 
-@small_program("n_folds", level=0)
-def _dealt(y: jax.Array, seed: int, repeat: int, n_folds: int) -> jax.Array:
+@small_program("seed", "n_folds", level=0)
+def _dealt(y: jax.Array, repeat: int, seed: int, n_folds: int) -> jax.Array:
     key = jax.random.key(seed)
     key = jax.lax.select(repeat > 0, jax.random.fold_in(key, repeat), key)
     return stratified_folds(y, n_folds, key).held
@@ -102,7 +102,7 @@ def folds(y: np.ndarray, n_folds: int, seed: int, repeat: int = 0) -> list[Split
     rows = np.flatnonzero(~lone)
     if not n_folds or not len(rows):
         return []
-    dealt = _dealt(y[rows], seed, repeat, n_folds=min(max(n_folds, 2), len(rows)))
+    dealt = _dealt(y[rows], repeat, seed=seed, n_folds=min(max(n_folds, 2), len(rows)))
     held = [np.unique(rows[part]) for part in dealt[:n_folds]]
     return [(np.setdiff1d(np.arange(len(y)), part), part) for part in held]
 

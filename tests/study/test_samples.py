@@ -17,10 +17,11 @@ def test_scaling_is_scikit_learns_on_zero_rows_and_constant_columns_too(name, sc
     np.testing.assert_allclose(scaled, fitted.transform(X), rtol=1e-12, atol=1e-15)
 
 
-def test_the_first_folds_are_the_tuners_and_a_repeat_draws_others():
-    y, key = np.arange(18) % 3, jax.random.key(7)
+@pytest.mark.parametrize("seed", [7, 2**32 - 1])
+def test_the_first_folds_are_the_tuners_and_a_repeat_draws_others(seed):
+    y, key = np.arange(18) % 3, jax.random.key(seed)
     for repeat, own in enumerate([key, jax.random.fold_in(key, 1)]):
-        held = [part for _, part in samples.folds(y, 3, 7, repeat)]
+        held = [part for _, part in samples.folds(y, 3, seed, repeat)]
         np.testing.assert_array_equal(held, np.sort(stratified_folds(y, 3, own).held))
 
 
