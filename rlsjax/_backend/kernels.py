@@ -17,6 +17,12 @@ T = TypeVar("T")
 unsharded = jax.make_user_context(default_value=False)
 
 
+def whole_on_a_cpu() -> bool:
+    """Whether what is being traced takes the CPU's form, on a CPU, and cannot be sharded."""
+    alone = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
+    return (alone or unsharded.value) and on_cpu() and platform() == "cpu"
+
+
 def as_one_kernel(compute: Callable[[], T]) -> T:
     """`compute()`, which XLA's CPU compiler is asked to make into a single kernel.
 
@@ -25,8 +31,7 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     call no library and reach no other device. So `compute` must not sort, scatter, factor or
     multiply two matrices, and is left alone if it might be spread over devices.
     """
-    alone = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
-    if not ((alone or unsharded.value) and on_cpu() and platform() == "cpu"):
+    if not whole_on_a_cpu():
         return compute()
     (first, *rest), tree = jax.tree.flatten(jax.jit(compute)())
     first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")  # marks the call

@@ -4,12 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rlsjax._backend.strategy import on_cpu
+from rlsjax._backend.kernels import whole_on_a_cpu
 
 _SMALL = 4096  # XLA hands larger reductions to a library, and compiles nothing for them
 
@@ -56,7 +55,7 @@ def _folded(operation: Callable[[Array, Array], Array], A: Array, axis: int = 0)
     A CPU writes out whatever formula it reduces, unless that is first folded entry by entry. On
     several devices, folding would move rows between them.
     """
-    if A.size < 2**20 or A.shape[axis] < 64 or not on_cpu() or jax.device_count() > 1:
+    if A.size < 2**20 or A.shape[axis] < 64 or not whole_on_a_cpu():
         return A
     part, m = functools.partial(lax.slice_in_dim, A, axis=axis), A.shape[axis] // 8
     eighths = functools.reduce(operation, (part(i * m, (i + 1) * m) for i in range(8)))

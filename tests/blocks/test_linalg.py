@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlsjax import ridge_graph
-from rlsjax._backend import linalg, pages
+from rlsjax._backend import kernels, linalg, pages
 from rlsjax._backend.cholesky import orthonormalised
 from rlsjax._backend.least_squares import ridge_factors
 from tests.strategies import assert_close, by_precision
@@ -55,6 +55,17 @@ def test_reductions_that_fold_a_large_array_are_the_plain_ones():
         np.testing.assert_array_equal(found, expected)
     G, right = jax.jit(linalg.normal_equations)(A, A[:, :3])
     np.testing.assert_array_equal(np.c_[G, right], A.T @ np.c_[A, A[:, :3]])
+
+
+def test_a_stored_sweep_traces_the_same_fold_on_any_number_of_devices(monkeypatch):
+    def program():
+        A = jax.ShapeDtypeStruct((1031, 1029), "float32")
+        return str(jax.make_jaxpr(lambda A: linalg.column_sums(A))(A))
+
+    alone = program()
+    monkeypatch.setattr(jax, "device_count", lambda: 4)
+    with kernels.unsharded(True):  # as `sweep` does when it is given a directory
+        assert program() == alone
 
 
 def test_a_staged_array_is_an_aligned_copy():
