@@ -9,6 +9,7 @@ from jax.scipy.linalg import solve_triangular
 
 from rlsjax._backend.branches import materialised, when
 from rlsjax._backend.linalg import epsilon, largest, probes, rough_norm
+from rlsjax._backend.precision import pinned
 from rlsjax._backend.strategy import on_cpu
 
 _LEAF = 63  # OpenBLAS factors twice this size on one thread
@@ -118,7 +119,7 @@ def as_whitener_of(G: Array, U: Array) -> Array:
 
 
 @as_whitener_of.defjvp
+@pinned
 def _whitener_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        U = as_whitener_of(*primals)
-        return U, -U @ lower_half(U.T @ tangents[0] @ U).T
+    U = as_whitener_of(*primals)
+    return U, -U @ lower_half(U.T @ tangents[0] @ U).T

@@ -22,6 +22,7 @@ from rlsjax._backend.linalg import (
     rough_norm,
     summaries,
 )
+from rlsjax._backend.precision import pinned
 
 T = TypeVar("T")
 _MOST_LAYERS = 12  # each spans √ε in eigenvalue
@@ -57,12 +58,12 @@ def smooth_eigh(S: Array) -> tuple[Array, Array]:
 
 
 @smooth_eigh.defjvp
+@pinned
 def _eigh_tangent(primals: Any, tangents: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        values, V = smooth_eigh(*primals)
-        inner, gaps = V.T @ tangents[0] @ V, values[None, :] - values[:, None]
-        tied = jnp.abs(gaps) <= 4 * epsilon(V) * jnp.abs(values).max()
-        return (values, V), (jnp.diagonal(inner), V @ (inner * divide(1, jnp.where(tied, 0, gaps))))
+    values, V = smooth_eigh(*primals)
+    inner, gaps = V.T @ tangents[0] @ V, values[None, :] - values[:, None]
+    tied = jnp.abs(gaps) <= 4 * epsilon(V) * jnp.abs(values).max()
+    return (values, V), (jnp.diagonal(inner), V @ (inner * divide(1, jnp.where(tied, 0, gaps))))
 
 
 def filtered_eigh(
@@ -178,14 +179,14 @@ def root_and_inverse(K: Array, noise: Array) -> tuple[Array, Array]:
 
 
 @root_and_inverse.defjvp
+@pinned
 def _root_tangent(primals: Any, tangents: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        (F, inverse), dK = root_and_inverse(*primals), tangents[0]
-        s = column_norms(F)
-        V, over = F * divide(1, s)[None, :], divide(1, s)[None, :]
-        inner = V.T @ dK @ V
-        turn, outside = inner * divide(1, s[:, None] + s[None, :]), (dK @ V - V @ inner) * over
-        return (F, inverse), (V @ turn + outside, (outside * over - inverse @ turn) * over)
+    (F, inverse), dK = root_and_inverse(*primals), tangents[0]
+    s = column_norms(F)
+    V, over = F * divide(1, s)[None, :], divide(1, s)[None, :]
+    inner = V.T @ dK @ V
+    turn, outside = inner * divide(1, s[:, None] + s[None, :]), (dK @ V - V @ inner) * over
+    return (F, inverse), (V @ turn + outside, (outside * over - inverse @ turn) * over)
 
 
 def svd(A: Array) -> tuple[Array, Array, Array]:
@@ -196,12 +197,11 @@ def svd(A: Array) -> tuple[Array, Array, Array]:
 
 
 def _thin_svd(A: Array) -> tuple[Array, ...]:
-    def by(algorithm: Any) -> Callable[[Array], tuple[Array, ...]]:
-        return lambda A: tuple(lax.linalg.svd(A, full_matrices=False, algorithm=algorithm))
+    def plain(A: Array) -> tuple[Array, ...]:
+        return tuple(lax.linalg.svd(A, full_matrices=False))
 
     # jaxlib 0.9's batched SVD waits for threads of its own pool, for ever if there is one core.
-    in_turn = jax.custom_batching.sequential_vmap(by(None))
-    return lax.platform_dependent(A, cpu=in_turn, default=by(None))
+    return lax.platform_dependent(A, cpu=jax.custom_batching.sequential_vmap(plain), default=plain)
 
 
 def significant(values: Array) -> Array:
@@ -314,16 +314,16 @@ def _by_layers(A: Array, k: int) -> tuple[Array, Array]:
 
 
 @_leading.defjvp
+@pinned
 def _leading_tangent(k: int, _: bool, primals: Any, tangents: Any) -> Any:
     """Tied directions do not turn into each other, which is exact for any function of the span."""
     (A, most), dA = primals, tangents[0]
-    with jax.default_matmul_precision("highest"):
-        sigma, V = _leading(A, most, max(k, min(A.shape)), False)
-        unit = inverse_peak(sigma)
-        values, pull = (sigma * unit) ** 2, (V @ A.T * unit) @ (dA * unit)
-        inner = pull @ V.T
-        gaps = values[:, None] - values[None, :]
-        tied = jnp.abs(gaps) <= jnp.minimum(4 * epsilon(A), 1e-3 * values[:, None])
-        turn = (inner + inner.T) * divide(1, jnp.where(tied | (values[:, None] == 0), 0, gaps))
-        dV = turn @ V + (pull - inner @ V) * divide(1, values)[:, None]
-        return (sigma[:k], V[:k]), ((jnp.diagonal(inner) * divide(sigma, values))[:k], dV[:k])
+    sigma, V = _leading(A, most, max(k, min(A.shape)), False)
+    unit = inverse_peak(sigma)
+    values, pull = (sigma * unit) ** 2, (V @ A.T * unit) @ (dA * unit)
+    inner = pull @ V.T
+    gaps = values[:, None] - values[None, :]
+    tied = jnp.abs(gaps) <= jnp.minimum(4 * epsilon(A), 1e-3 * values[:, None])
+    turn = (inner + inner.T) * divide(1, jnp.where(tied | (values[:, None] == 0), 0, gaps))
+    dV = turn @ V + (pull - inner @ V) * divide(1, values)[:, None]
+    return (sigma[:k], V[:k]), ((jnp.diagonal(inner) * divide(sigma, values))[:k], dV[:k])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlsjax._backend.precision import pinned
 from rlsjax._backend.strategy import on_cpu, strategy
 
 T = TypeVar("T")
@@ -19,11 +20,12 @@ def lane_by_lane(solve: Callable[..., T], *arrays: Any) -> T:
     traced values.
     """
 
-    def pinned(*arrays: Any) -> T:  # `sequential_vmap` traces again, outside the caller's contexts
-        with jax.default_matmul_precision("highest"), strategy("cpu"):
+    @pinned
+    def alone(*arrays: Any) -> T:  # `sequential_vmap` traces again, outside the caller's contexts
+        with strategy("cpu"):
             return solve(*arrays)
 
-    return (jax.custom_batching.sequential_vmap(pinned) if on_cpu() else solve)(*arrays)
+    return (jax.custom_batching.sequential_vmap(alone) if on_cpu() else solve)(*arrays)
 
 
 def map_rows(fn: Callable[..., T], *arrays: Array, block: int) -> T:

@@ -29,6 +29,7 @@ from rlsjax._backend.linalg import (
     row_norms,
     summaries,
 )
+from rlsjax._backend.precision import pinned
 
 T = TypeVar("T")
 
@@ -172,10 +173,10 @@ def _as_solution_of(A: Array, Y: Array, lam: Array, W: Array) -> Array:
 
 
 @_as_solution_of.defjvp
+@pinned
 def _solution_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        _, tangent = jax.jvp(lambda *given: ridge_by_factors(*given)[0], primals[:3], tangents[:3])
-        return _as_solution_of(*primals), tangent
+    _, tangent = jax.jvp(lambda *given: ridge_by_factors(*given)[0], primals[:3], tangents[:3])
+    return _as_solution_of(*primals), tangent
 
 
 @jax.custom_jvp
@@ -184,10 +185,10 @@ def _as_factors_of(A: Array, lam: Array, factors: Factors) -> Factors:
 
 
 @_as_factors_of.defjvp
+@pinned
 def _factors_tangent(primals: Any, tangents: Any) -> tuple[Factors, Factors]:
-    with jax.default_matmul_precision("highest"):
-        (U, Q), (dA, dlam, _) = _as_factors_of(*primals), tangents
-        moved = dA @ U
-        half = (primals[0] @ U if Q is None else Q).T @ moved
-        turn = lower_half(half + half.T + dlam * (U.T @ U)).T
-        return Factors(U, Q), Factors(-U @ turn, None if Q is None else moved - Q @ turn)
+    (U, Q), (dA, dlam, _) = _as_factors_of(*primals), tangents
+    moved = dA @ U
+    half = (primals[0] @ U if Q is None else Q).T @ moved
+    turn = lower_half(half + half.T + dlam * (U.T @ U)).T
+    return Factors(U, Q), Factors(-U @ turn, None if Q is None else moved - Q @ turn)

@@ -185,10 +185,10 @@ def _as_span_of(A: Array, L: Array, factor: Array, basis: Array) -> tuple[Array,
 
 
 @_as_span_of.defjvp
+@pinned
 def _span_tangent(primals: Any, tangents: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        (L, basis), factor = _as_span_of(*primals), primals[2]
-        Q, moved = forward(factor, basis), forward(L, tangents[0])
-        half = moved @ Q.T
-        turn = lower_half(half + half.T)
-        return (L, basis), (L @ turn, factor @ (moved - turn @ Q))
+    (L, basis), factor = _as_span_of(*primals), primals[2]
+    Q, moved = forward(factor, basis), forward(L, tangents[0])
+    half = moved @ Q.T
+    turn = lower_half(half + half.T)
+    return (L, basis), (L @ turn, factor @ (moved - turn @ Q))

@@ -190,12 +190,12 @@ def _embedding(A: Array | Edges, mask: Array | None, X: Array | None, k: int, sk
 
 
 @_embedding.defjvp
+@pinned
 def _embedding_tangent(k: int, skip: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
     def vectors(A: Array | Edges) -> Array:
         return _in_full(A, primals[1], skip)[:, : block_width(k) if _iterates(A, k) else None]
 
-    with jax.default_matmul_precision("highest"):
-        return jax.jvp(vectors, primals[:1], tangents[:1])
+    return jax.jvp(vectors, primals[:1], tangents[:1])
 
 
 def _in_full(A: Array | Edges, mask: Array | None, skip_constant: bool) -> Array:

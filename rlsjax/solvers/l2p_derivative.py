@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from rlsjax._backend.least_squares import ridge_by_factors
 from rlsjax._backend.linalg import divide, epsilon, inverse_peak, rough_norm, row_norms
+from rlsjax._backend.precision import pinned
 from rlsjax.blocks.info import ACCURATE
 
 _MOST_STEPS = 2000
@@ -25,37 +26,37 @@ def as_solution_of(X: Array, Y: Array, beta: Array, p: Array, W: Array) -> Array
 
 
 @as_solution_of.defjvp
+@pinned
 def _solution_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        W, p = as_solution_of(*primals), primals[3]
-        support, lengths = _support(*primals)[:, None], row_norms(W)[:, None]
-        directions = jnp.where(support, W * divide(1, lengths), 0)
-        lengths = jnp.where(support & (lengths > 0), lengths, 1)
+    W, p = as_solution_of(*primals), primals[3]
+    support, lengths = _support(*primals)[:, None], row_norms(W)[:, None]
+    directions = jnp.where(support, W * divide(1, lengths), 0)
+    lengths = jnp.where(support & (lengths > 0), lengths, 1)
 
-        def step(X: Array, Y: Array, beta: Array, p: Array) -> tuple[Array, tuple]:
-            scale = jnp.where(support, jnp.sqrt(2 / p) * lengths ** (1 - p / 2), 0)  # √D
-            Z, factors, error = ridge_by_factors(X * scale.T, Y, beta)
-            return scale * Z, (scale, factors, error)
+    def step(X: Array, Y: Array, beta: Array, p: Array) -> tuple[Array, tuple]:
+        scale = jnp.where(support, jnp.sqrt(2 / p) * lengths ** (1 - p / 2), 0)  # √D
+        Z, factors, error = ridge_by_factors(X * scale.T, Y, beta)
+        return scale * Z, (scale, factors, error)
 
-        _, direct, (scale, (U, Q), error) = jax.jvp(step, primals[:4], tangents[:4], has_aux=True)
+    _, direct, (scale, (U, Q), error) = jax.jvp(step, primals[:4], tangents[:4], has_aux=True)
 
-        def echo(stretch: Array) -> Array:
-            """How W/√D moves in the next step, if its rows are now longer by `stretch`."""
-            V = (2 - p) * stretch * directions
-            wide = len(primals[0]) < len(W)  # both forms are β(AᵀA + βI)⁻¹V, with A = X√D
-            return V - Q @ (Q.T @ V) if wide else primals[2] * (U @ (U.T @ V))
+    def echo(stretch: Array) -> Array:
+        """How W/√D moves in the next step, if its rows are now longer by `stretch`."""
+        V = (2 - p) * stretch * directions
+        wide = len(primals[0]) < len(W)  # both forms are β(AᵀA + βI)⁻¹V, with A = X√D
+        return V - Q @ (Q.T @ V) if wide else primals[2] * (U @ (U.T @ V))
 
-        def along_rows(V: Array) -> Array:
-            return jnp.sum(directions * V, axis=1, keepdims=True)
+    def along_rows(V: Array) -> Array:
+        return jnp.sum(directions * V, axis=1, keepdims=True)
 
-        stretch = lax.custom_linear_solve(
-            lambda stretch: stretch - along_rows(echo(stretch)),
-            along_rows(direct * divide(1, scale)),
-            _solve_or_nan,
-            symmetric=True,
-        )
-        trusted = jnp.where(error <= ACCURATE, 1, jnp.nan).astype(W.dtype)
-        return W, (direct + scale * echo(stretch)) * trusted
+    stretch = lax.custom_linear_solve(
+        lambda stretch: stretch - along_rows(echo(stretch)),
+        along_rows(direct * divide(1, scale)),
+        _solve_or_nan,
+        symmetric=True,
+    )
+    trusted = jnp.where(error <= ACCURATE, 1, jnp.nan).astype(W.dtype)
+    return W, (direct + scale * echo(stretch)) * trusted
 
 
 def _support(X: Array, Y: Array, beta: Array, p: Array, W: Array) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from rlsjax._backend.branches import fallback
 from rlsjax._backend.cholesky import backward, cholesky, forward
 from rlsjax._backend.linalg import add_diagonal, divide, epsilon, implicit, row_norms, row_probes
+from rlsjax._backend.precision import pinned
 from rlsjax.blocks.info import Info, imprecise
 from rlsjax.blocks.masks import keep
 from rlsjax.solvers.atoms import among_atoms, as_penalties
@@ -24,10 +25,10 @@ def on_support(problem: Problem, W: Array) -> Array:
 
 
 @on_support.defjvp
+@pinned
 def _tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        solution = functools.partial(_as_root, W=lax.stop_gradient(primals[1]))
-        return jax.jvp(solution, primals[:1], tangents[:1])
+    solution = functools.partial(_as_root, W=lax.stop_gradient(primals[1]))
+    return jax.jvp(solution, primals[:1], tangents[:1])
 
 
 def _as_root(problem: Problem, W: Array) -> Array:
